@@ -1,1 +1,1 @@
-"""Running contestants fairly: processes, clocks, the tolerance sweep and the journal."""
+"""Running methods fairly: processes, clocks, the tolerance sweep and the journal."""

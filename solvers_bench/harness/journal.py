@@ -11,55 +11,65 @@ from solvers_bench.harness.runs import Run
 
 
 class Journal:
-    """Each run is filed under a key, which stands for all that its time depends on. Lines are only
-    ever added: a line with no run strikes out what its key had. With no file nothing is kept."""
+    """Runs, each filed under a key that stands for all that its time depends on.
+
+    Lines are only ever added: a line with no run strikes out what its key had. With no file,
+    nothing outlasts the process.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._runs: dict[str, list[Run]] = {}
         content = self.content()
-        self._is_torn = bool(content) and not content.endswith(b"\n")
-        self._read(content, self._file)
+        self._lacks_last_newline = bool(content) and not content.endswith(b"\n")
+        self._read(content, self._remember)
 
     def content(self) -> bytes:
+        """Return the bytes of the file."""
         return self._path.read_bytes() if self._path and self._path.exists() else b""
 
     def extend(self, content: bytes) -> None:
-        """By the lines of another journal."""
+        """Add the lines of another journal."""
         self._read(content, self._write)
 
     @staticmethod
     def _read(content: bytes, take: Callable[[str, Run | None], None]) -> None:
+        """Pass on the key and the run of each line. Damaged lines are skipped."""
         for line in content.splitlines():
             with suppress(ValueError, TypeError, KeyError, AttributeError):
                 entry = json.loads(line)
                 take(entry["key"], entry["run"] and _as_run(entry["run"]))
 
     def runs(self, keys: Collection[str]) -> list[Run]:
+        """Return the runs that are filed under these keys."""
         return [run for key in keys for run in self._runs.get(key, [])]
 
     def add(self, key: str, run: Run) -> None:
+        """File a run under a key."""
         self._write(key, run)
 
     def strike(self, key: str) -> None:
+        """Strike out all the runs under a key."""
         if key in self._runs:
             self._write(key, None)
 
-    def _file(self, key: str, run: Run | None) -> None:
-        """A run takes the place of an earlier one at its tolerance and in its heat."""
+    def _remember(self, key: str, run: Run | None) -> None:
+        """Keep a run in place of any at the same tolerance and round. None clears the key."""
         earlier = self._runs.pop(key, [])
         if run:
             others = (r for r in earlier if (r.tolerance, r.heat) != (run.tolerance, run.heat))
             self._runs[key] = [*others, run]
 
     def _write(self, key: str, run: Run | None) -> None:
-        self._file(key, run)
+        self._remember(key, run)
         if self._path:
             line = json.dumps({"key": key, "run": run and asdict(run)})
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a", encoding="utf-8") as file:
-                file.write("\n" * self._is_torn + line + "\n")
-            self._is_torn = False
+                if self._lacks_last_newline:
+                    file.write("\n")
+                file.write(line + "\n")
+            self._lacks_last_newline = False
 
 
 def _as_run(fields: dict[str, Any]) -> Run:

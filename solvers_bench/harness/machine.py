@@ -38,12 +38,13 @@ _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "RAYON", "NUMBA")
 
 
 def cores() -> int:
+    """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
 def children_limited_to(threads: int) -> Iterator[None]:
-    """Processes started inside get thread pools of this size and, on Linux, only as many cores."""
+    """Give processes started inside so many threads and, on Linux, only as many cores."""
     environment = dict(os.environ)
     os.environ.update({f"{pool}_NUM_THREADS": str(threads) for pool in _THREAD_POOLS})
     os.environ["VECLIB_MAXIMUM_THREADS"] = str(threads)
@@ -60,12 +61,12 @@ def children_limited_to(threads: int) -> Iterator[None]:
 
 
 def peak_bytes(pid: int) -> int:
-    """The peak resident memory on Linux, elsewhere the present one; 0 for a finished process.
+    """Return a process's peak resident memory on Linux, and elsewhere its present one.
 
-    `getrusage` will not do: a child's figure starts from its parent's.
+    A finished process has 0. `getrusage` will not do: a child's figure starts from its parent's.
     """
     if platform.system() == "Linux":
-        kilobytes = _field(f"/proc/{pid}/status", "VmHWM").removesuffix("kB")
+        kilobytes = _read_field(f"/proc/{pid}/status", "VmHWM").removesuffix("kB")
     else:
         command = ["ps", "-o", "rss=", "-p", str(pid)]
         kilobytes = subprocess.run(command, capture_output=True, text=True).stdout.strip()
@@ -85,7 +86,7 @@ def release_memory() -> None:
 
 
 def version(distribution: str) -> str | None:
-    """None if it is not installed."""
+    """Return the version of an installed distribution, or None if it is not installed."""
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
@@ -93,9 +94,10 @@ def version(distribution: str) -> str | None:
 
 
 def describe() -> dict[str, str]:
+    """Return the processor, the BLAS and the libraries' versions, as a report states them."""
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {number}" for name in _LIBRARIES if (number := version(name))]
-    processor = _field("/proc/cpuinfo", "model name") or platform.machine()
+    processor = _read_field("/proc/cpuinfo", "model name") or platform.machine()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     blas = {
         f"{pool['internal_api']} {pool['version']}, kernel {pool.get('architecture', 'unknown')}"
@@ -109,8 +111,8 @@ def describe() -> dict[str, str]:
     }
 
 
-def _field(path: str, name: str) -> str:
-    """The value on the first `name: value` line of a file, or nothing."""
+def _read_field(path: str, name: str) -> str:
+    """Return the value on the first `name: value` line of a file, or an empty string."""
     with suppress(OSError):
         for line in Path(path).read_text().splitlines():
             if line.startswith(name):

@@ -15,7 +15,7 @@ Table = list[dict[str, str]]  # rows, from heading to cell
 
 @dataclass
 class Report:
-    """Its text is Markdown, so whatever comes from outside goes through `escaped`."""
+    """A suite's results. The text is Markdown, so outside text must go through `escaped`."""
 
     title: str
     table: Table = field(default_factory=list)
@@ -27,12 +27,14 @@ class Report:
     plots: dict[str, Callable[[Path], None]] = field(default_factory=dict)
 
     def markdown(self, conditions: dict[str, str]) -> str:
+        """Return the tables and the summary, followed by the conditions of the benchmark."""
         blocks = [self.title, _table(self.table), "\n".join(f"- {line}" for line in self.summary)]
         blocks += [f"{title}\n\n{_table(rows)}" for title, rows in self.sections.items() if rows]
         blocks.append("\n".join(f"- {name}: {value}" for name, value in conditions.items()))
         return "\n\n".join(filter(None, blocks))
 
     def json(self, conditions: dict[str, str]) -> str:
+        """Return the conditions and everything but the plots, as JSON."""
         kept = {key: value for key, value in vars(self).items() if key != "plots"}
         return dumps({"conditions": conditions, **kept, "runs": list(map(asdict, self.runs))})
 
@@ -45,22 +47,25 @@ def _table(table: Table) -> str:
 
 
 def escaped(text: str) -> str:
-    """As plain text on one line, in a terminal and in Markdown."""
+    """Return text that shows as it is, on one line, in a terminal and in Markdown."""
     return re.sub(r"[\\|`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
 def duration(seconds: float) -> str:
+    """Return a time to three digits, in milliseconds or seconds."""
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
 def ratio(value: float) -> str:
+    """Return a factor, such as 1.25× or 40×."""
     return f"{value:.2f}×" if value < 9.995 else f"{value:,.0f}×"
 
 
 def megabytes(count: float) -> str:
+    """Return a number of bytes in MB, or an empty string for zero."""
     return f"{count / 1e6:,.0f} MB" if count else ""
 
 
 def summary(run: Run) -> str:
-    """The run's time, or why it has none."""
+    """Return the run's time, or why it has none."""
     return duration(run.seconds) if run.status == "ok" else run.status

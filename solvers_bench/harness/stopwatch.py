@@ -14,10 +14,12 @@ T = TypeVar("T")
 
 
 class Overdue(BaseException):
-    """Not an `Exception`, so that no contestant catches it."""
+    """Ends a call that is out of time. It is no `Exception`, so that no method catches it."""
 
 
-class Lap(NamedTuple):
+class Timing(NamedTuple):
+    """The seconds that a call took without compiling, and those that numba spent compiling."""
+
     seconds: float
     compiling: float
 
@@ -25,41 +27,49 @@ class Lap(NamedTuple):
 class _OnImport:
     """A finder that finds nothing, and tells when a module is asked for."""
 
-    def __init__(self, name: str, tell: Callable[[], None]) -> None:
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
         self._name = name
-        self._tell = tell
+        self._callback = callback
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
         if name == self._name:
-            self._tell()
+            self._callback()
 
 
 class Stopwatch:
+    """Times calls, and raises `Overdue` in one that passes its allowance."""
+
     def __init__(self, announce: Callable[[float | None], None]) -> None:
-        """`announce` is given the seconds that are left, or None when nothing is being timed."""
+        """Take a function to tell the seconds that are left, or None while nothing is timed."""
         self._announce = announce
         self._running = False
         self._depth = 0
-        self._paused_at = self._compiling = self._left = 0.0
+        self._paused_at = 0.0
+        self._compiling = 0.0
+        self._seconds_left = 0.0
         self._follows_numba = False
 
-    def time(self, work: Callable[[], T], allowance: float) -> tuple[T, Lap]:
-        previous = signal.signal(signal.SIGALRM, self._ring)
+    def time(self, work: Callable[[], T], allowance: float) -> tuple[T, Timing]:
+        """Return the result of a call and its timing."""
+        previous = signal.signal(signal.SIGALRM, self._on_alarm)
         try:
             self._compiling = 0.0
             self._running = True
             self._arm(allowance)
             start = time.perf_counter()
-            done = work()
-            return done, Lap(time.perf_counter() - start - self._compiling, self._compiling)
+            result = work()
+            return result, Timing(time.perf_counter() - start - self._compiling, self._compiling)
         finally:
             self._running = False
             self._disarm()
             signal.signal(signal.SIGALRM, previous)
 
     def follow_numba(self) -> None:
-        """From when it is imported. Importing it here would add to the memory of a contestant that
-        does not need it, and hide the time that one takes who does."""
+        """Pause whenever numba compiles, from the moment that it is imported.
+
+        Importing it here would add to the memory of a method that does not need it, and hide the
+        time that it takes one that does.
+        """
         if "numba" in sys.modules:
             self._listen()
         else:
@@ -76,7 +86,7 @@ class Stopwatch:
             event.register("numba:compiler_lock", Pauser())
         self._follows_numba = True
 
-    def _ring(self, *_: Any) -> None:
+    def _on_alarm(self, *_: Any) -> None:
         if self._running:
             raise Overdue
 
@@ -93,10 +103,10 @@ class Stopwatch:
         self._depth += 1
         if self._depth == 1 and self._running:
             self._paused_at = time.perf_counter()
-            self._left = self._disarm()
+            self._seconds_left = self._disarm()
 
     def _resume(self, _: Any) -> None:
         self._depth -= 1
         if self._depth == 0 and self._running:
-            self._arm(max(self._left, 1e-3))
+            self._arm(max(self._seconds_left, 1e-3))
             self._compiling += time.perf_counter() - self._paused_at

@@ -1,1 +1,1 @@
-"""The problems that are contested, and the one objective on which all are scored."""
+"""The problems of the benchmark, and the one objective on which all methods are scored."""

@@ -17,33 +17,39 @@ STRUCTURED_TARGET = 1e-3
 def make_spec(
     loss: str | Spec, penalty: str | None = None, strength: float = 1.0, **keys: Any
 ) -> Spec:
+    """Return the spec of a loss with at most one regularizer, and any further keys."""
     regularizer = [{"type": penalty, "strength": strength}] if penalty else []
     loss = {"type": loss} if isinstance(loss, str) else loss
     return {"loss": loss, "regularizer": regularizer, **keys}
 
 
 def gaussian(score: Array, rng: np.random.Generator) -> Array:
+    """Return the scores plus standard normal noise."""
     return score + rng.standard_normal(score.shape)
 
 
 def counts(score: Array, rng: np.random.Generator) -> Array:
+    """Return Poisson counts whose log-rate is a third of the score, up to 5."""
     return rng.poisson(np.exp(np.minimum(score / 3, 5))).astype(float)
 
 
 def heavy_tailed(score: Array, rng: np.random.Generator) -> Array:
-    """Real targets: the score plus Student's t noise with three degrees of freedom."""
+    """Return the scores plus Student's t noise with three degrees of freedom."""
     return score + rng.standard_t(3, len(score))
 
 
 def noisy_labels(score: Array, rng: np.random.Generator) -> Array:
-    """Labels of −1 and +1 from the logistic model, so the classes overlap."""
+    """Return labels of −1 and +1 from the logistic model, so that the classes overlap."""
     return np.where(score + rng.logistic(size=len(score)) > 0, 1.0, -1.0)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Features are independent standard normals. The true score has a standard deviation of 2, an
-    intercept of 1, and ignores every second feature."""
+    """A named spec with generated data. A subclass has data of another kind.
+
+    Features are independent standard normals. The true score has a standard deviation of 2, an
+    intercept of 1, and ignores every second feature.
+    """
 
     name: str
     spec: Spec
@@ -53,14 +59,14 @@ class Problem:
     copies: int = 1  # independent data sets, with seeds 0, 1, ..., fitted one after another
     target: float = TARGET  # the relative accuracy that counts
     family: str = ""
-    # The first regularizer's strength as a share of the largest useful one, in place of the spec's.
-    share: float | None = None
-    points: int = 0  # of a path from the largest useful strength down to that share
+    # The first regularizer's strength as a fraction of λ_max, in place of the spec's.
+    strength_fraction: float | None = None
+    points: int = 0  # of a path from λ_max down to that fraction
     group_size: int = 0  # of the runs of columns that `group_l2` takes as its groups
     folder: Path | None = None  # of data sets that are not distributed with the project
 
     def generate(self, seed: int) -> tuple[Any, Any]:
-        """X and y, with no temporary larger than a column."""
+        """Return X and y, with no temporary larger than a column."""
         rng = np.random.default_rng(seed)
         truth = rng.standard_normal(self.columns)
         truth[1::2] = 0
@@ -69,7 +75,7 @@ class Problem:
         return X, self.targets(X @ truth + 1, rng)
 
     def accuracy(self, coef: Any) -> float | None:
-        """On test data, where it has any."""
+        """Return the accuracy of these coefficients on test data, if the problem has any."""
         return None
 
 

@@ -1,5 +1,8 @@
-"""The named problems of the suites that compare everybody. Each has a free intercept, unless its
-spec leaves it out for the sake of peers that would penalise it."""
+"""The named problems of the suites that compare all methods.
+
+Each has a free intercept, unless its spec leaves it out for the sake of peers that would penalise
+it.
+"""
 
 from dataclasses import replace
 
@@ -29,7 +32,7 @@ def _four_classes(score: Array, rng: np.random.Generator) -> Array:
     return np.digitize(gaussian(score, rng), [-1, 1, 3]).astype(float)
 
 
-def _of(family: str, *problems: Problem) -> list[Problem]:
+def _in_family(family: str, *problems: Problem) -> list[Problem]:
     return [replace(problem, family=family) for problem in problems]
 
 
@@ -42,36 +45,42 @@ _UPPER = {"type": "quantile", "tau": 0.9}
 _HUBER = {"type": "huber", "delta": 1.0}
 
 FULL = (
-    *_of(
+    *_in_family(
         "LP",
         Problem("median-5k", make_spec("absolute"), rows=5000, columns=20),
         Problem("quantile-l1", make_spec(_UPPER, "l1", 50.0), rows=20_000, columns=50),
         Problem("quantile-1m", make_spec(_UPPER), rows=1_000_000, columns=20),
     ),
-    *_of(
+    *_in_family(
         "QP",
-        Correlated("lasso", _LASSO, gaussian, share=0.05),
-        Correlated("lasso-path", _LASSO, gaussian, share=0.01, points=100),
-        Messages("lasso-sms", _LASSO, share=0.02),
-        Messages("lasso-path-sms", _LASSO, share=0.01, points=100),
-        Text("lasso-text", _LASSO, gaussian, share=0.02),
-        Text("lasso-path-text", _LASSO, gaussian, share=0.01, points=100),
+        Correlated("lasso", _LASSO, gaussian, strength_fraction=0.05),
+        Correlated("lasso-path", _LASSO, gaussian, strength_fraction=0.01, points=100),
+        Messages("lasso-sms", _LASSO, strength_fraction=0.02),
+        Messages("lasso-path-sms", _LASSO, strength_fraction=0.01, points=100),
+        Text("lasso-text", _LASSO, gaussian, strength_fraction=0.02),
+        Text("lasso-path-text", _LASSO, gaussian, strength_fraction=0.01, points=100),
         Correlated(
-            "elastic-net", _LASSO | {"regularizer": _ELASTIC}, gaussian, 200, 2000, share=0.05
+            "elastic-net",
+            _LASSO | {"regularizer": _ELASTIC},
+            gaussian,
+            200,
+            2000,
+            strength_fraction=0.05,
         ),
         Adult("svm-a9a", _PLAIN_SVM),
         Adult("svm-a9a-intercept", _SVM, rows=8000),
         Text("svm-text", _PLAIN_SVM, noisy_labels),
         Problem("huber", make_spec(_HUBER), rows=20_000, columns=50),
     ),
-    *_of(
+    *_in_family(
         "SOCP",
         Correlated(
             "group-lasso",
             make_spec("squared", "group_l2"),
             gaussian,
-            *(300, 2000),
-            share=0.05,
+            rows=300,
+            columns=2000,
+            strength_fraction=0.05,
             group_size=10,
             relevant=8,
         ),
@@ -79,8 +88,9 @@ FULL = (
             "multitask-l21",
             make_spec("squared", "l21"),
             gaussian,
-            *(150, 600),
-            share=0.1,
+            rows=150,
+            columns=600,
+            strength_fraction=0.1,
             relevant=20,
             outputs=10,
         ),
@@ -90,29 +100,29 @@ FULL = (
             gaussian,
             300,
             1000,
-            share=0.2,
+            strength_fraction=0.2,
             relevant=20,
         ),
     ),
-    *_of(
+    *_in_family(
         "SDP",
         LowRankRegression(
             "trace-norm", make_spec("squared", "trace", 150.0), gaussian, 300, 30, outputs=15
         ),
     ),
-    *_of(
+    *_in_family(
         "EXP",
         Tabular(
             "logistic-l1-golub",
             _SPARSE_LOGISTIC,
             rows=72,
-            share=0.05,
+            strength_fraction=0.05,
             file="golub_leukemia.csv.gz",
             column="leukemia",
             ignored=("split",),
             standardised=True,
         ),
-        Text("logistic-l1-text", _SPARSE_LOGISTIC, noisy_labels, share=0.02),
+        Text("logistic-l1-text", _SPARSE_LOGISTIC, noisy_labels, strength_fraction=0.02),
         Adult("logistic-a9a", make_spec("logistic", "l2")),
         Tabular(
             "poisson-randhie",
@@ -124,7 +134,7 @@ FULL = (
         Problem("poisson-200k", make_spec("poisson"), counts, rows=200_000, columns=50),
         Digits("softmax-digits", make_spec("softmax", "l2"), brightest=1.0),
     ),
-    *_of(
+    *_in_family(
         "kernel",
         Curved("kernel-svm-1500", rbf_spec({"type": "hinge"}, 20, 1.0), noisy_labels, 1500, 20),
         Spam("kernel-svm-spam", rbf_spec({"type": "hinge"}, 57, 1.0)),
@@ -135,6 +145,7 @@ FULL = (
 
 
 def _smaller(name: str, new_name: str, rows: int, columns: int | None = None) -> Problem:
+    """Return one of the full problems at a smaller size, under a new name."""
     (problem,) = (each for each in FULL if each.name == name)
     return replace(problem, name=new_name, rows=rows, columns=columns or problem.columns)
 
@@ -153,17 +164,27 @@ QUICK = (
 
 # Nothing in convexlearn is to be tuned on these.
 HELD_OUT = (
-    *_of(
+    *_in_family(
         "LP",
         Problem(
             "quantile-0.25", make_spec({"type": "quantile", "tau": 0.25}), rows=150_000, columns=8
         ),
         Correlated("hinge-l1", make_spec("hinge", "l1", 8.0), noisy_labels, 1200, 150, relevant=15),
     ),
-    *_of(
+    *_in_family(
         "QP",
-        Correlated("lasso-tall", _LASSO, gaussian, 6000, 300, share=0.003, correlation=0.9),
-        Correlated("lasso-very-wide", _LASSO, gaussian, 120, 15_000, share=0.15, correlation=0.3),
+        Correlated(
+            "lasso-tall", _LASSO, gaussian, 6000, 300, strength_fraction=0.003, correlation=0.9
+        ),
+        Correlated(
+            "lasso-very-wide",
+            _LASSO,
+            gaussian,
+            120,
+            15_000,
+            strength_fraction=0.15,
+            correlation=0.3,
+        ),
         Text("huber-l1-text", make_spec(_HUBER, "l1", 2.0), heavy_tailed, 4000, 9000, words=25),
         Text(
             "squared-hinge-text",
@@ -178,30 +199,39 @@ HELD_OUT = (
             "svr-text",
             make_spec({"type": "epsilon_insensitive", "epsilon": 0.5}, "l2", 0.5),
             gaussian,
-            *(2500, 12_000),
+            rows=2500,
+            columns=12_000,
             words=150,
         ),
     ),
-    *_of(
+    *_in_family(
         "EXP",
         Correlated(
             "logistic-elastic",
             _SPARSE_LOGISTIC | {"regularizer": _ELASTIC},
             noisy_labels,
-            *(1500, 900),
-            share=0.03,
+            rows=1500,
+            columns=900,
+            strength_fraction=0.03,
         ),
         Correlated(
             "logistic-groups",
             make_spec("logistic", "group_l2"),
             noisy_labels,
-            *(700, 1200),
-            share=0.15,
+            rows=700,
+            columns=1200,
+            strength_fraction=0.15,
             group_size=4,
             relevant=10,
         ),
         Text(
-            "poisson-l1-text", make_spec("poisson", "l1"), counts, 9000, 4000, share=0.08, words=15
+            "poisson-l1-text",
+            make_spec("poisson", "l1"),
+            counts,
+            9000,
+            4000,
+            strength_fraction=0.08,
+            words=15,
         ),
         Problem("gamma-ridge", make_spec("gamma", "l2", 5.0), _amounts, rows=30_000, columns=120),
         Correlated(
@@ -210,7 +240,7 @@ HELD_OUT = (
             _four_classes,
             400,
             700,
-            share=0.2,
+            strength_fraction=0.2,
             relevant=10,
         ),
     ),

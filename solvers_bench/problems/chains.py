@@ -13,14 +13,14 @@ from solvers_bench.problems.evaluator import chain_accuracy
 
 @dataclass(frozen=True)
 class Chains(Problem):
-    """`rows` is at most the number of training sequences, which are spread over the file."""
+    """Labelled sequences. At most `rows` are used in training, evenly spread over the file."""
 
     target: float = STRUCTURED_TARGET
     family: str = "structured"
     tested: bool = True  # whether test accuracy is reported
 
     def read(self) -> list[tuple[Any, Any, Any]]:
-        """For training and then for testing: the features, the labels, and where sequences end."""
+        """Return the features, the labels and the sequences' ends, for training and for testing."""
         raise NotImplementedError
 
     def generate(self, seed: int) -> tuple[Any, Any]:
@@ -47,14 +47,14 @@ class Handwriting(Chains):
     def read(self) -> list[tuple[Any, Any, Any]]:
         path = locate("ocr_letters.csv.gz", self.folder)
         table = np.loadtxt(path, delimiter=",", skiprows=1, converters={3: ord}, dtype=np.int16)
-        parts = table[table[:, 2] == 1], table[table[:, 2] != 1]
+        splits = table[table[:, 2] == 1], table[table[:, 2] != 1]
         return [
             (
                 np.column_stack([t[:, 4:], np.ones(len(t))]),
                 t[:, 3],
                 np.append(np.flatnonzero(t[:, 1] == 0), len(t)),
             )
-            for t in parts
+            for t in splits
         ]
 
 
@@ -65,41 +65,38 @@ class Chunking(Chains):
     def read(self) -> list[tuple[Any, Any, Any]]:
         from scipy import sparse
 
-        found = []
-        places = dict[str, int]()
+        splits = []
+        column_of: dict[str, int] = {}
         for name in ("train", "test"):
-            text = gzip.decompress(
-                locate(f"conll2000/{name}.txt.gz", self.folder).read_bytes()
-            ).decode()
-            sentences = [
-                list(map(str.split, lines.splitlines())) for lines in text.strip().split("\n\n")
-            ]
-            items = [_traits(words, t) for words in sentences for t in range(len(words))]
+            path = locate(f"conll2000/{name}.txt.gz", self.folder)
+            paragraphs = gzip.decompress(path.read_bytes()).decode().strip().split("\n\n")
+            sentences = [list(map(str.split, each.splitlines())) for each in paragraphs]
+            items = [_features_at(words, t) for words in sentences for t in range(len(words))]
             if name == "train":
-                places = {
-                    trait: j
-                    for j, trait in enumerate(sorted({trait for its in items for trait in its}))
-                }
-            known = [[places[trait] for trait in its if trait in places] for its in items]
+                vocabulary = sorted({feature for item in items for feature in item})
+                column_of = {feature: j for j, feature in enumerate(vocabulary)}
+            known = [[column_of[each] for each in item if each in column_of] for item in items]
             columns = np.concatenate(known)
             starts = np.cumsum([0, *map(len, known)])
-            X = sparse.csr_array(
-                (np.ones(len(columns)), columns, starts), (len(items), len(places))
-            )
+            shape = len(items), len(column_of)
+            X = sparse.csr_array((np.ones(len(columns)), columns, starts), shape)
             y = np.array([word[2] for words in sentences for word in words])
-            found.append((X.sorted_indices(), y, np.cumsum([0, *map(len, sentences)])))
-        return found
+            splits.append((X.sorted_indices(), y, np.cumsum([0, *map(len, sentences)])))
+        return splits
 
 
-def _traits(words: list[list[str]], t: int) -> list[str]:
+def _features_at(words: list[list[str]], t: int) -> list[str]:
+    """Return the names of the features that are on at position t of a sentence."""
+
     def at(step: int, column: int) -> str:
         return words[t + step][column].lower() if 0 <= t + step < len(words) else ""
 
-    traits = [f"word{step} {at(step, 0)}" for step in (-1, 0, 1)] + [f"end {at(0, 0)[-3:]}"]
-    return traits + [f"tag{step} {at(step, 1)}" for step in range(-2, 3)]
+    features = [f"word{step} {at(step, 0)}" for step in (-1, 0, 1)] + [f"end {at(0, 0)[-3:]}"]
+    return features + [f"tag{step} {at(step, 1)}" for step in range(-2, 3)]
 
 
 def chain_spec(loss: str, strength: float) -> Spec:
+    """Return the spec of a chain model with this loss and a ridge."""
     return make_spec(loss, "l2", strength, outputs={"type": "sequence"})
 
 

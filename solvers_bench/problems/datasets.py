@@ -19,13 +19,13 @@ class MissingDataError(Exception):
 
 
 def specs_folder() -> Path:
-    """The example specs: those of the checkout that holds this package, or else `./specs`."""
+    """Return the folder of the example specs: that of this checkout, or else `./specs`."""
     beside = Path(__file__).parents[2] / "specs"
     return beside if beside.is_dir() else Path("specs").absolute()
 
 
 def locate(name: str, folder: Path | None) -> Path:
-    """In the folder, or else with the example specs; compressed or not."""
+    """Return the path of a data file, compressed or not, in the folder or beside the specs."""
     for place in filter(None, [folder, specs_folder() / "data"]):
         for spelling in (name, name.removesuffix(".gz"), f"{name}.gz"):
             if (place / spelling).exists():
@@ -34,12 +34,13 @@ def locate(name: str, folder: Path | None) -> Path:
 
 
 def read_lines(path: Path) -> list[str]:
+    """Return the lines of a text file that may be compressed."""
     content = path.read_bytes()
     return (gzip.decompress(content) if path.suffix == ".gz" else content).decode().splitlines()
 
 
 def tfidf(counts: Any) -> Any:
-    """Counts times the smoothed inverse frequency of their column, in rows of length 1."""
+    """Return the counts times their column's smoothed inverse frequency, in rows of length 1."""
     X = counts.tocsr().astype(float)
     X.sum_duplicates()
     n, p = X.shape
@@ -50,6 +51,7 @@ def tfidf(counts: Any) -> Any:
 
 
 def _signs(labels: Any) -> Array:
+    """Return +1 for the last label in sorted order, and −1 for the others."""
     return np.where(np.asarray(labels) == max(labels), 1.0, -1.0)
 
 
@@ -101,11 +103,11 @@ class Messages(Problem):
 
         _, *rows = csv.reader(read_lines(locate("sms_spam.csv.gz", self.folder)))
         labels, texts = zip(*rows[: self.rows], strict=True)
-        places = dict[str, int]()
+        column_of = dict[str, int]()
         cells = Counter[tuple[int, int]]()
         for row, text in enumerate(texts):
             words = re.findall(r"\w+", text.lower())
             for term in [*words, *map(" ".join, pairwise(words))]:
-                cells[row, places.setdefault(term, len(places))] += 1
+                cells[row, column_of.setdefault(term, len(column_of))] += 1
         entries = list(cells.values()), np.transpose(list(cells))
-        return tfidf(sparse.coo_matrix(entries, (len(texts), len(places)))), _signs(labels)
+        return tfidf(sparse.coo_matrix(entries, (len(texts), len(column_of)))), _signs(labels)

@@ -1,6 +1,6 @@
 """The one objective on which everybody is scored: Σᵢ loss(xᵢ·w + b, yᵢ) + Σ regularizers(w).
 
-It is plain NumPy and shares no code with convexlearn or with any other contestant.
+It is plain NumPy and shares no code with convexlearn or with any other method.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,12 @@ from solvers_bench.problems.base import Array, Spec
 
 
 def indicators(y: Array) -> NDArray[np.bool_]:
-    """A column for each class, in sorted order."""
+    """Return a column for each class, in sorted order, that marks its rows."""
     return y[:, None] == np.unique(y)
 
 
 def rbf(left: Array, right: Array, gamma: float) -> Array:
+    """Return the RBF kernel's matrix between two sets of rows."""
     squares = np.sum(left**2, axis=1)[:, None] + np.sum(right**2, axis=1) - 2 * left @ right.T
     return np.exp(-gamma * np.maximum(squares, 0))
 
@@ -45,7 +46,7 @@ LOSSES: dict[str, Callable[..., Array]] = {
 
 
 def group_columns(groups: list[list[str]]) -> list[list[int]]:
-    """The columns of an array are named x0, x1, and so on."""
+    """Return the positions of each group's columns, which are named x0, x1, and so on."""
     return [[int(name[1:]) for name in group] for group in groups]
 
 
@@ -68,24 +69,27 @@ REGULARIZERS: dict[str, Callable[..., float]] = {
 
 
 def _by_length(ends: Any) -> list[Any]:
-    """For each length, the rows of the sequences that have it."""
+    """Return for each length the rows of the sequences that have it, one sequence to a row."""
     lengths = np.diff(ends)
     return [ends[:-1][lengths == n, None] + np.arange(n) for n in np.unique(lengths)]
 
 
 def chain_objective(spec: Spec, data: Any, y: Any, coef: Any) -> float:
-    """`data` is the items' features and where the sequences end, and `coef` is W and T."""
-    (X, ends) = data
-    (W, T) = coef
-    smooth = spec["loss"]["type"] == "crf"
+    """Return the objective of a chain CRF or M³N.
+
+    `data` is the items' features and where the sequences end. `coef` is the weights W of the
+    features and T of the transitions.
+    """
+    X, ends = data
+    W, T = coef
     scores = X @ W
     total = spec["regularizer"][0]["strength"] * (np.sum(W * W) + np.sum(T * T)) / 2
     total -= scores[np.arange(len(y)), y].sum()
-    scores, add = (
-        (scores, np.logaddexp)
-        if smooth
-        else (scores + (y[:, None] != np.arange(len(T))), np.maximum)
-    )
+    add: np.ufunc = np.logaddexp
+    if spec["loss"]["type"] != "crf":
+        # The hinge takes the best output, after adding the Hamming distance.
+        add = np.maximum
+        scores = scores + (y[:, None] != np.arange(len(T)))
     for rows in _by_length(ends):
         running = scores[rows[:, 0]]
         for items in rows.T[1:]:
@@ -95,24 +99,28 @@ def chain_objective(spec: Spec, data: Any, y: Any, coef: Any) -> float:
 
 
 def chain_accuracy(data: Any, y: Any, coef: Any) -> float:
-    (X, ends) = data
-    (W, T) = coef
-    right = 0
+    """Return the fraction of items that Viterbi decoding labels rightly."""
+    X, ends = data
+    W, T = coef
+    n_correct = 0
     best = X @ W
     for rows in _by_length(ends):
         for before, items in zip(rows.T, rows.T[1:], strict=False):
             best[items] += np.max(best[before][:, :, None] + T, axis=1)
-        ahead: Any = 0.0
+        to_next_label: Any = 0.0
         for items in rows.T[::-1]:
-            labels = np.argmax(best[items] + ahead, axis=1)
-            right = right + np.sum(labels == y[items])
-            ahead = T.T[labels]
-    return float(right / len(y))
+            labels = np.argmax(best[items] + to_next_label, axis=1)
+            n_correct = n_correct + np.sum(labels == y[items])
+            to_next_label = T.T[labels]
+    return float(n_correct / len(y))
 
 
 def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> float:
-    """For a partly observed matrix, X holds each cell's row and column, and `coef` two factors.
-    With a kernel, `coef` has an entry for each row."""
+    """Return the spec's objective at these coefficients.
+
+    For a partly observed matrix, X holds each cell's row and column, and `coef` two factors. With a
+    kernel, `coef` has an entry for each row.
+    """
     if spec.get("outputs", {}).get("type") == "sequence":
         return chain_objective(spec, X, y, coef)
     scores: Any
@@ -123,8 +131,8 @@ def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> floa
         scores = np.concatenate([rbf(rows, X[used], gamma) @ coef[used] for rows in blocks])
         coef = np.sqrt([coef @ scores])
     elif isinstance(coef, tuple):
-        (left, right) = coef
-        (rows, columns) = (np.unique(x, return_inverse=True)[1] for x in X.T)
+        left, right = coef
+        rows, columns = (np.unique(x, return_inverse=True)[1] for x in X.T)
         scores = sum(u[rows] * v[columns] for u, v in zip(left.T, right.T, strict=True))
         # This small matrix has the singular values of the whole.
         coef = np.linalg.qr(left, mode="r") @ np.transpose(np.linalg.qr(right, mode="r"))

@@ -10,7 +10,7 @@ from solvers_bench.problems.datasets import tfidf
 
 
 def _scaled(score: Array) -> Array:
-    """With a mean of 1 and a standard deviation of 3."""
+    """Return the scores with a mean of 1 and a standard deviation of 3."""
     return 1 + 3 * (score - score.mean(axis=0)) / score.std()
 
 
@@ -27,14 +27,14 @@ class Correlated(Problem):
     def generate(self, seed: int) -> tuple[Array, Array]:
         rng = np.random.default_rng(seed)
         size = self.group_size or 1
-        lines = rng.standard_normal((self.columns, self.rows))
-        lines[1:] *= np.sqrt(1 - self.correlation**2)
+        columns_first = rng.standard_normal((self.columns, self.rows))
+        columns_first[1:] *= np.sqrt(1 - self.correlation**2)
         for j in range(1, self.columns):
-            lines[j] += self.correlation * lines[j - 1]
+            columns_first[j] += self.correlation * columns_first[j - 1]
         firsts = size * rng.permutation(self.columns // size)[: self.relevant]
         used = (firsts[:, None] + np.arange(size)).ravel()
         truth = rng.standard_normal((len(used), self.outputs) if self.outputs else len(used))
-        return lines.T, self.targets(_scaled(lines[used].T @ truth), rng)
+        return columns_first.T, self.targets(_scaled(columns_first[used].T @ truth), rng)
 
 
 @dataclass(frozen=True)

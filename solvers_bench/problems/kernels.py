@@ -35,11 +35,12 @@ class Spam(Problem):
 
 
 def rbf_spec(loss: Spec, columns: int, strength: float) -> Spec:
+    """Return the spec of a loss with a ridge and the RBF kernel on so many columns."""
     return make_spec(loss, "l2", strength, kernel={"type": "rbf", "gamma": 1 / columns})
 
 
 def svm_problems(folder: Path | None) -> list[Problem]:
-    """Those on real data need the folder that holds it."""
+    """Return the kernel SVM problems. Those on real data need the folder that holds it."""
     hinge = {"type": "hinge"}
     problems: list[Problem] = [
         Curved("svm-curved", rbf_spec(hinge, 20, 1.0), noisy_labels, 20_000, 20)

@@ -17,9 +17,8 @@ class Digits(Problem):
     brightest: float = 16.0
 
     def generate(self, seed: int) -> tuple[Array, Array]:
-        table = np.loadtxt(locate("digits.csv.gz", self.folder), delimiter=",", skiprows=1)[
-            : self.rows
-        ]
+        path = locate("digits.csv.gz", self.folder)
+        table = np.loadtxt(path, delimiter=",", skiprows=1)[: self.rows]
         return table[:, -1 - self.columns : -1] * (self.brightest / 16), table[:, -1]
 
 
@@ -41,8 +40,10 @@ class LowRankRegression(Problem):
 
 @dataclass(frozen=True)
 class PlantedMatrix(Problem):
-    """`rows` different cells of a square matrix of rank 10 and variance 10, with standard normal
-    noise. Its side is `columns`, or what it takes to hold them."""
+    """Observed cells of a square matrix of rank 10 and variance 10, with standard normal noise.
+
+    There are `rows` different cells. Its side is `columns`, or what it takes to hold them.
+    """
 
     rows: int = 1_000_000
     columns: int = 5000

@@ -12,26 +12,31 @@ NEW_ROWS = 100
 Indices = NDArray[np.intp]
 Random = np.random.Generator
 # From the true scores, the features and the rows' precisions to their outcomes.
-SolveResult = Callable[[Array, Array, Array, Random], Array]
+OutcomeModel = Callable[[Array, Array, Array, Random], Array]
 
 
 def gaussian(z: Array, X: Array, precision: Array, random: Random) -> Array:
+    """Return the scores plus normal noise of these precisions."""
     return z + random.normal(size=len(z)) / np.sqrt(precision)
 
 
 def uneven(z: Array, X: Array, precision: Array, random: Random) -> Array:
+    """Return the scores plus normal noise that grows with the first feature's size."""
     return z + (0.5 + np.abs(X[:, 0])) * random.normal(size=len(z))
 
 
 def laplace(z: Array, X: Array, precision: Array, random: Random) -> Array:
+    """Return the scores plus Laplace noise, scaled by the precisions."""
     return z + random.laplace(size=len(z)) / np.sqrt(precision)
 
 
 def amounts(z: Array, X: Array, precision: Array, random: Random) -> Array:
+    """Return gamma amounts whose mean is the exponential of the score."""
     return np.exp(z) * random.gamma(4 * precision, 0.25 / precision)
 
 
 def classes(z: Array, X: Array, precision: Array, random: Random) -> Array:
+    """Return labels of 0 and 1 from the logistic model."""
     return (z + random.logistic(size=len(z)) > 0).astype(float)
 
 
@@ -47,7 +52,9 @@ def shares(z: Array, X: Array, precision: Array, random: Random) -> Array:
     return random.binomial(trials, random.beta(5 * chance, 5 * (1 - chance))) / trials
 
 
-class Rows(NamedTuple):
+class SimulatedRows(NamedTuple):
+    """One simulated data set."""
+
     X: Array
     y: Array
     weight: Array | None
@@ -58,7 +65,7 @@ class Design(NamedTuple):
     """Gaussian features, of which the first three have coefficients drawn from N(0, effect²)."""
 
     name: str
-    outcome: SolveResult
+    outcome: OutcomeModel
     rows: int = 300
     features: int = 3
     effect: float = 1.0
@@ -70,22 +77,24 @@ class Design(NamedTuple):
     shift: float = 1.0
 
     def coefficients(self, random: Random) -> Array:
-        found = np.zeros(self.features)
-        found[:3] = self.effect * random.normal(size=min(self.features, 3))
-        return found
+        """Draw the true coefficients."""
+        coefficients = np.zeros(self.features)
+        coefficients[:3] = self.effect * random.normal(size=min(self.features, 3))
+        return coefficients
 
-    def training(self, coefficients: Array, random: Random) -> Rows:
+    def training(self, coefficients: Array, random: Random) -> SimulatedRows:
+        """Draw the training rows."""
         groups = np.repeat(np.arange(len(self.groups)), self.groups) if self.groups else None
-        return self._drawn(coefficients, sum(self.groups) or self.rows, groups, random)
+        return self._draw(coefficients, sum(self.groups) or self.rows, groups, random)
 
-    def new(self, coefficients: Array, random: Random) -> Rows:
+    def new(self, coefficients: Array, random: Random) -> SimulatedRows:
         """Return rows like those in training, each from a new group."""
         groups = np.arange(NEW_ROWS) if self.groups else None
-        return self._drawn(coefficients, NEW_ROWS, groups, random)
+        return self._draw(coefficients, NEW_ROWS, groups, random)
 
-    def _drawn(
+    def _draw(
         self, coefficients: Array, count: int, groups: Indices | None, random: Random
-    ) -> Rows:
+    ) -> SimulatedRows:
         X = random.normal(size=(count, self.features))
         shifts = np.zeros(count)
         if groups is not None:
@@ -98,4 +107,4 @@ class Design(NamedTuple):
         elif self.weights == "precision":
             weight = precision = random.lognormal(0, 1, count)
         y = self.outcome(X @ coefficients + shifts, X, precision, random)
-        return Rows(X, y, weight, groups)
+        return SimulatedRows(X, y, weight, groups)

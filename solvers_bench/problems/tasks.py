@@ -1,4 +1,4 @@
-"""What a contestant is handed: a problem's data, with its strengths worked out."""
+"""What a method is handed: a problem's data, with its strengths worked out."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -13,14 +13,17 @@ _SELECTING = ("l1", "elastic_net", "group_l2", "l21")
 
 
 class Task(NamedTuple):
-    """X is None where the spec names its own files, and only convexlearn can read it."""
+    """A spec with its data, as a method gets it.
+
+    X is None where the spec names its own files, and only convexlearn can read it.
+    """
 
     spec: Any
     X: Any
     y: Any
     tolerance: float = TARGET
     threads: int = 1
-    prepared: Any = None  # what the contestant's `prepare` made of the data
+    prepared: Any = None  # what the method's `prepare` made of the data
     path: tuple[float, ...] = ()  # descending strengths of the first regularizer
 
     @property
@@ -38,7 +41,7 @@ class Task(NamedTuple):
 
     @property
     def strengths(self) -> Array:
-        """Those of the path, or the only one."""
+        """The strengths of the path, or the only one."""
         return np.array(self.path or [self.strength])
 
     @property
@@ -68,7 +71,7 @@ class Task(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """linear, kernel, sequence, matrix, or files."""
+        """The kind of model: linear, kernel, sequence, matrix, or files."""
         if self.X is None:
             return "files"
         if "kernel" in self.spec:
@@ -76,10 +79,11 @@ class Task(NamedTuple):
         return self.spec.get("outputs", {}).get("type", "linear")
 
     def at(self, strength: float) -> Spec:
-        """The spec at one point of the path."""
-        return _with_first(self.spec, strength=float(strength))
+        """Return the spec at one strength of the path."""
+        return _with_regularizer_keys(self.spec, strength=float(strength))
 
     def arranged(self, layout: Layout | None) -> "Task":
+        """Return the task with its features stored by rows or by columns."""
         if layout is None or self.kind not in ("linear", "kernel"):
             return self
         if self.is_sparse:
@@ -87,6 +91,7 @@ class Task(NamedTuple):
         return self._replace(X=np.asarray(self.X, order="C" if layout == "rows" else "F"))
 
     def size(self) -> str:
+        """Return the shape of the data, as a report shows it."""
         if self.X is None:
             return ""
         X = self.X[0] if self.kind == "sequence" else self.X
@@ -94,29 +99,33 @@ class Task(NamedTuple):
         return shape + (f", {X.nnz:,} nonzero" if hasattr(X, "nnz") else "")
 
     def arrays(self) -> list[Any]:
-        """Those that hold the data."""
+        """Return the arrays that hold the data."""
         parts = [*(self.X if isinstance(self.X, tuple) else [self.X]), self.y]
         held = ([p.data, p.indices, p.indptr] if hasattr(p, "nnz") else [p] for p in parts)
         return [array for arrays in held for array in arrays if array is not None]
 
 
-def _with_first(spec: Spec, **keys: Any) -> Spec:
+def _with_regularizer_keys(spec: Spec, **keys: Any) -> Spec:
     first, *others = spec["regularizer"]
     return spec | {"regularizer": [first | keys, *others]}
 
 
-def largest_strength(task: Task) -> float:
-    """The least at which every coefficient is zero, for a smooth loss: the penalty's dual norm of
-    the gradient at the best constant."""
+def lambda_max(task: Task) -> float:
+    """Return the least strength at which every coefficient is zero, for a smooth loss.
+
+    It is the penalty's dual norm of the gradient at the best constant.
+    """
     y = task.y
     if task.loss == "logistic":
         residual = (y > 0) - (np.mean(y > 0) if task.intercept else 0.5)
     elif task.loss == "softmax":
-        shares = indicators(y)
-        residual = shares - (shares.mean(axis=0) if task.intercept else 1 / shares.shape[1])
+        is_class = indicators(y)
+        residual = is_class - (is_class.mean(axis=0) if task.intercept else 1 / is_class.shape[1])
     elif task.loss in ("squared", "residual_norm", "poisson"):
-        residual = y - (y.mean(axis=0) if task.intercept else task.loss == "poisson")
-        residual = residual / (np.linalg.norm(residual) if task.loss == "residual_norm" else 1)
+        mean_at_zero = 1.0 if task.loss == "poisson" else 0.0
+        residual = y - (y.mean(axis=0) if task.intercept else mean_at_zero)
+        if task.loss == "residual_norm":
+            residual = residual / np.linalg.norm(residual)
     else:
         raise ValueError(f"the largest useful strength is not known for {task.loss}")
     gradient = task.X.T @ residual
@@ -130,18 +139,23 @@ def largest_strength(task: Task) -> float:
 
 
 def pose(problem: Problem, seed: int = 0) -> Task:
-    """By columns where a penalty selects features, as coordinate descent likes; else by rows."""
+    """Generate a problem's data, and work out its groups and strengths.
+
+    The features are stored by columns where a penalty selects them, as coordinate descent likes,
+    and otherwise by rows.
+    """
     task = Task(problem.spec, *problem.generate(seed))
     if task.kind == "files":
         return task
     if size := problem.group_size:
         names = [f"x{j}" for j in range(task.X.shape[1])]
         groups = [names[first : first + size] for first in range(0, len(names), size)]
-        task = task._replace(spec=_with_first(task.spec, groups=groups))
-    if problem.share is not None:
+        task = task._replace(spec=_with_regularizer_keys(task.spec, groups=groups))
+    if problem.strength_fraction is not None:
         # Rounded, so that it does not depend on the order in which BLAS adds.
-        largest = float(f"{largest_strength(task):.9g}")
-        path = largest * np.geomspace(1, problem.share, problem.points)
-        task = task._replace(spec=task.at(largest * problem.share), path=tuple(path.tolist()))
+        largest = float(f"{lambda_max(task):.9g}")
+        path = largest * np.geomspace(1, problem.strength_fraction, problem.points)
+        spec = task.at(largest * problem.strength_fraction)
+        task = task._replace(spec=spec, path=tuple(path.tolist()))
     has_kinks = task.loss in ("absolute", "quantile", "hinge", "epsilon_insensitive")
     return task.arranged("columns" if task.penalty in _SELECTING and not has_kinks else "rows")

@@ -27,22 +27,24 @@ _ON_CLASSES = ("softmax", "multiclass_hinge")
 
 
 @dataclass(frozen=True)
-class Own(Problem):
+class UserProblem(Problem):
+    """A user's spec, with its data as arrays if the evaluator knows its model."""
+
     arrays: tuple[Any, Any] = field(default=(None, None), repr=False)
 
     def generate(self, seed: int) -> tuple[Any, Any]:
         return self.arrays
 
     def __getstate__(self) -> dict[str, Any]:
-        """The data reach each process once, in the tasks, and not with every job."""
+        """Leave out the data, which reach each process once in the tasks, not with every job."""
         return vars(self) | {"arrays": (None, None)}
 
 
 def from_file(path: Path) -> Problem:
-    """Raises our usual errors for a spec that does not compile."""
+    """Return the problem of a spec file, or raise our usual error if it does not compile."""
     task = compile_task(read_spec(path), FitArguments())
     family = "kernel" if task.kernel else program_class(task.needs) or ""
-    problem = Own(str(path), {}, rows=task.training.table.n_rows, family=family)
+    problem = UserProblem(str(path), {}, rows=task.training.table.n_rows, family=family)
     if (spec := _plain_spec(task)) and (arrays := _arrays(task)):
         return replace(problem, spec=spec, arrays=arrays)
     digest = hashlib.sha256(path.read_bytes())
@@ -55,8 +57,10 @@ def from_file(path: Path) -> Problem:
     return replace(problem, target=TARGET)
 
 
-def _known(component: Any, formulas: dict[str, Callable[..., Any]], *also: str) -> Spec | None:
-    """The component as the evaluator takes it, unless it uses a key that the formula lacks."""
+def _for_evaluator(
+    component: Any, formulas: dict[str, Callable[..., Any]], *also: str
+) -> Spec | None:
+    """Return a component as the evaluator takes it, or None if it has no formula for it."""
     if component.type not in formulas:
         return None
     parameters = inspect.signature(formulas[component.type]).parameters
@@ -68,11 +72,14 @@ def _known(component: Any, formulas: dict[str, Callable[..., Any]], *also: str) 
 
 
 def _plain_spec(task: CompiledTask) -> Spec | None:
-    """A mean over the rows becomes their sum, with every strength multiplied to match."""
+    """Return the task's spec as the evaluator takes it, or None if it cannot.
+
+    A mean over the rows becomes their sum, with every strength multiplied to match.
+    """
     spec = task.spec
     n = task.training.table.n_rows
-    loss = _known(spec.loss, LOSSES, "reduction")
-    penalties = [_known(each, REGULARIZERS) for each in spec.regularizer]
+    loss = _for_evaluator(spec.loss, LOSSES, "reduction")
+    penalties = [_for_evaluator(each, REGULARIZERS) for each in spec.regularizer]
     if task.explicit is None or spec.constraints or spec.kernel:
         return None
     if loss is None or None in penalties or len(penalties) > 1:
@@ -83,6 +90,7 @@ def _plain_spec(task: CompiledTask) -> Spec | None:
 
 
 def _arrays(task: Task) -> tuple[Any, Any] | None:
+    """Return the features as the regularizer sees them, and the targets, if peers can take them."""
     from scipy import sparse
 
     rows = task.samples["train"]
@@ -94,17 +102,16 @@ def _arrays(task: Task) -> tuple[Any, Any] | None:
     is_weighted = (rows.weight != 1).any() or task.spec.outputs.class_weight is not None
     if not is_matrix or not X.shape[1] or is_weighted or np.any(rows.offset) or np.isnan(y).any():
         return None
-    if on_classes and kind == "classes" and y.shape[1] > 2:
+    if on_classes:
+        if kind != "classes" or y.shape[1] <= 2:
+            return None
         y = y.argmax(axis=1)
-    elif on_classes or not (
-        kind == "single" or (kind, task.spec.loss.type) == ("targets", "squared")
-    ):
+    elif kind != "single" and (kind, task.spec.loss.type) != ("targets", "squared"):
         return None
     deviations = task.features.deviations
     means = task.features.means
     scales = np.ones(X.shape[1]) if deviations is None else 1 / deviations
     if sparse.issparse(X):
         return sparse.csr_matrix(X @ sparse.diags(scales)), np.array(y, float)
-    return (X - (0 if means is None or not task.spec.intercept else means)) * scales, np.array(
-        y, float
-    )
+    centre = means if means is not None and task.spec.intercept else 0
+    return (X - centre) * scales, np.array(y, float)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from solvers_bench.harness.report import duration
 from solvers_bench.problems.base import Spec
 from solvers_bench.problems.datasets import MissingDataError, locate
-from solvers_bench.suites.prepared import Files
+from solvers_bench.suites.data_files import Files
 
 _SHOWN = {
     "accuracy": "test accuracy",
@@ -20,7 +20,9 @@ _SHOWN = {
 }
 
 
-class Case(NamedTuple):
+class AccuracyCase(NamedTuple):
+    """A model on a real data set."""
+
     data: str
     model: str
     # Its files are named relative to the data folder.
@@ -33,8 +35,8 @@ class Case(NamedTuple):
     strengths: tuple[float, ...] = ()
 
 
-def fitted(case: Case, folder: Path | None, seconds: float) -> dict[str, str]:
-    """A row of the table."""
+def accuracy_row(case: AccuracyCase, folder: Path | None, seconds: float) -> dict[str, str]:
+    """Fit a case within so many seconds, and return its row of the table."""
     row = {"data": case.data, "model": case.model}
     data = dict(case.spec["data"])
     for key in sorted({"train", "test"} & data.keys()):
@@ -44,7 +46,8 @@ def fitted(case: Case, folder: Path | None, seconds: float) -> dict[str, str]:
             return row | {"status": str(error)}
     spec = case.spec | {"solve": case.spec.get("solve", {}) | {"time_limit": seconds}}
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        data |= case.prepare(Path(data["train"]), Path(scratch)) if case.prepare else {}
+        if case.prepare:
+            data |= case.prepare(Path(data["train"]), Path(scratch))
         if case.strengths:
             held_out = spec | {"data": {"train": data["train"], "holdout": 0.25}}
             tried = {
@@ -55,8 +58,11 @@ def fitted(case: Case, folder: Path | None, seconds: float) -> dict[str, str]:
             row["strength"] = f"{strength:g}"
         started = time.perf_counter()
         result = _result(spec | {"data": data}, case.groups if "holdout" in data else None)
-    row |= {"status": result.status + f" ({result.gap:.0e})" * (result.status != "optimal")}
-    row["time"], metrics = duration(time.perf_counter() - started), result.metrics["test"]
+    row["status"] = result.status
+    if result.status != "optimal":
+        row["status"] += f" ({result.gap:.0e})"
+    row["time"] = duration(time.perf_counter() - started)
+    metrics = result.metrics["test"]
     return row | {
         shown: f"{metrics[key]:.1%}"
         for key, shown in _SHOWN.items()

@@ -3,8 +3,8 @@
 from typing import Any
 
 from solvers_bench.problems.base import Spec
-from solvers_bench.suites.accuracy import Case
-from solvers_bench.suites.prepared import alignments, by_column
+from solvers_bench.suites.accuracy import AccuracyCase
+from solvers_bench.suites.data_files import alignments, by_column
 
 
 def _spec(data: Spec, outputs: Spec, loss: Spec | str, strength: float = 1.0, **keys: Any) -> Spec:
@@ -36,18 +36,20 @@ def _crabs(loss: Spec | str, strength: float, **keys: Any) -> Spec:
 
 _MED = {"type": "med", "c": 5}
 NONLINEAR = (
-    Case("sms", "SVM, TF-IDF of words", _sms(), "text"),
-    Case("sms", "SVM, TF-IDF of 1 to 4 characters", _sms(unit="characters", ngrams=4), "text"),
-    Case("splice", "SVM, `spectrum` of 3", _splice(), "sequence"),
-    Case("splice", "SVM, aligned `spectrum` of 3", _splice(aligned=True), "sequence"),
-    Case("crabs", "SVM with C = 5, linear", _crabs("hinge", 0.2)),
-    Case("crabs", "`med` with c = 5, linear", _crabs(_MED, 1.0)),
-    Case("crabs", "SVM with C = 5, `rbf`", _crabs("hinge", 0.2, kernel="rbf")),
-    Case("crabs", "`med` with c = 5, `rbf`", _crabs(_MED, 1.0, kernel="rbf")),
+    AccuracyCase("sms", "SVM, TF-IDF of words", _sms(), "text"),
+    AccuracyCase(
+        "sms", "SVM, TF-IDF of 1 to 4 characters", _sms(unit="characters", ngrams=4), "text"
+    ),
+    AccuracyCase("splice", "SVM, `spectrum` of 3", _splice(), "sequence"),
+    AccuracyCase("splice", "SVM, aligned `spectrum` of 3", _splice(aligned=True), "sequence"),
+    AccuracyCase("crabs", "SVM with C = 5, linear", _crabs("hinge", 0.2)),
+    AccuracyCase("crabs", "`med` with c = 5, linear", _crabs(_MED, 1.0)),
+    AccuracyCase("crabs", "SVM with C = 5, `rbf`", _crabs("hinge", 0.2, kernel="rbf")),
+    AccuracyCase("crabs", "`med` with c = 5, `rbf`", _crabs(_MED, 1.0, kernel="rbf")),
 )
 
 
-def _ocr(model: str, loss: str, pairs: str, degree: int) -> Case:
+def _ocr(model: str, loss: str, pairs: str, degree: int) -> AccuracyCase:
     outputs = {
         "type": "sequence",
         "target": "letter",
@@ -56,14 +58,19 @@ def _ocr(model: str, loss: str, pairs: str, degree: int) -> Case:
         "pairs": pairs,
     }
     spec = _spec({"train": "ocr_letters.csv.gz"}, outputs, loss, intercept=True)
-    # A letter has about 28 pixels set.
-    spec |= (
-        {"kernel": {"type": "polynomial", "degree": degree, "gamma": 1 / 28}} if degree > 1 else {}
-    )
-    usual = (10.0 if loss == "structured_hinge" else 2.0) / (1 if degree == 1 else 10)
+    strength = 10.0 if loss == "structured_hinge" else 2.0
+    if degree > 1:
+        # A letter has about 28 pixels set.
+        spec["kernel"] = {"type": "polynomial", "degree": degree, "gamma": 1 / 28}
+        strength /= 10
     name = ("linear", "quadratic", "cubic")[degree - 1]
-    return Case(
-        "ocr", f"{model}, {name}", spec, None, by_column("fold", "1"), (usual / 3, usual, usual * 3)
+    return AccuracyCase(
+        "ocr",
+        f"{model}, {name}",
+        spec,
+        None,
+        by_column("fold", "1"),
+        (strength / 3, strength, strength * 3),
     )
 
 
@@ -76,7 +83,7 @@ OCR = tuple(_ocr(*chain, degree) for degree in (1, 2, 3) for chain in _CHAINS)
 
 
 def _words(column: str) -> list[Spec]:
-    alone = {
+    word_only = {
         "type": "token",
         "case": False,
         "prefixes": 0,
@@ -86,7 +93,7 @@ def _words(column: str) -> list[Spec]:
     }
     return [
         {"columns": column, "expand": "token"},
-        {"columns": column, "expand": [alone, "window"]},
+        {"columns": column, "expand": [word_only, "window"]},
     ]
 
 
@@ -110,21 +117,21 @@ def _chunking(loss: str, strength: float, **outputs: Any) -> Spec:
     )
 
 
-def _snakes(model: str, **outputs: Any) -> Case:
+def _snakes(model: str, **outputs: Any) -> AccuracyCase:
     outputs |= {"type": "grid", "target": "label", "group": "image", "row": "row", "column": "col"}
     features = {"columns": "colour", "expand": "window"}
     spec = _spec({"train": "snakes.csv"}, outputs, "structured_hinge", 10.0, features=features)
-    return Case("snakes", model, spec, None, by_column("split", "train"))
+    return AccuracyCase("snakes", model, spec, None, by_column("split", "train"))
 
 
-def _scene(model: str, pairs: str) -> Case:
+def _scene(model: str, pairs: str) -> AccuracyCase:
     labels = ["Beach", "Sunset", "FallFoliage", "Field", "Mountain", "Urban"]
     outputs = {"type": "multilabel", "target": labels, "pairs": pairs}
     spec = _spec({"train": "scene.csv.gz"}, outputs, "structured_hinge", 10.0, intercept=True)
-    return Case("scene", model, spec, None, by_column("split", "train"))
+    return AccuracyCase("scene", model, spec, None, by_column("split", "train"))
 
 
-def _alignment(model: str, loss: str, **outputs: Any) -> Case:
+def _alignment(model: str, loss: str, **outputs: Any) -> AccuracyCase:
     features = {"exclude": ["sentence", "i", "j"], "standardize": True, "expand": "polynomial"}
     spec = _spec(
         {"train": "xlwa_en_es"},
@@ -133,14 +140,14 @@ def _alignment(model: str, loss: str, **outputs: Any) -> Case:
         features=features,
         intercept=True,
     )
-    return Case("alignment", model, spec, None, alignments)
+    return AccuracyCase("alignment", model, spec, None, alignments)
 
 
-def _parsing(model: str, loss: str, strength: float, **outputs: Any) -> Case:
+def _parsing(model: str, loss: str, strength: float, **outputs: Any) -> AccuracyCase:
     data = {"train": "craft/train.tree.gz", "test": "craft/test.tree.gz", "longest": 12}
     words = {"type": "token", "prefixes": 0, "suffixes": 0, "shape": False, "min_rows": 10}
     features = [{"columns": "word", "expand": words}, {"columns": "tag", "expand": "window"}]
-    return Case(
+    return AccuracyCase(
         "parsing",
         model,
         _spec(data, {"target": "tree"} | outputs, loss, strength, features=features),
@@ -148,13 +155,13 @@ def _parsing(model: str, loss: str, strength: float, **outputs: Any) -> Case:
 
 
 STRUCTURED = (
-    Case("tagging", "words singly", _tagging("crf", 0.3, pairs="none")),
-    Case("tagging", "chain CRF", _tagging("crf", 0.3)),
-    Case("tagging", "chain M³N", _tagging("structured_hinge", 5.0)),
-    Case("tagging", "CRF on the given dependency trees", _tagging("crf", 0.3, type="tree")),
-    Case("chunking", "words singly", _chunking("crf", 1.0, pairs="none")),
-    Case("chunking", "chain CRF", _chunking("crf", 1.0, forbid="bio")),
-    Case("chunking", "chain M³N", _chunking("structured_hinge", 10.0, forbid="bio")),
+    AccuracyCase("tagging", "words singly", _tagging("crf", 0.3, pairs="none")),
+    AccuracyCase("tagging", "chain CRF", _tagging("crf", 0.3)),
+    AccuracyCase("tagging", "chain M³N", _tagging("structured_hinge", 5.0)),
+    AccuracyCase("tagging", "CRF on the given dependency trees", _tagging("crf", 0.3, type="tree")),
+    AccuracyCase("chunking", "words singly", _chunking("crf", 1.0, pairs="none")),
+    AccuracyCase("chunking", "chain CRF", _chunking("crf", 1.0, forbid="bio")),
+    AccuracyCase("chunking", "chain M³N", _chunking("structured_hinge", 10.0, forbid="bio")),
     _snakes("cells singly", pairs="none"),
     _snakes("grid, edges by direction"),
     _snakes("grid, edges by direction and colours", edge_features="colour"),

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from solvers_bench.harness import plots
-from solvers_bench.harness.benchmark_run import Contest
+from solvers_bench.harness.benchmark_run import ProblemResult
+from solvers_bench.harness.rankings import Ranking, Ratio, best_of, claim_is_true, rankings
 from solvers_bench.harness.report import Report, Table, duration, escaped, megabytes
 from solvers_bench.harness.runs import Run
-from solvers_bench.harness.standings import Ratio, Standing, best_of, claim_is_true, standings
 
 NEAR = 1.5  # times our best route
 # Each column's groups. `auto` takes one of our routes, so it is among them.
@@ -22,99 +22,113 @@ _SIDES = {
 _ROUTES, _CVXPY, _SPECIALISTS = _SIDES
 
 
-class _Line:
-    """One problem's figures."""
+class _ProblemFigures:
+    """One problem's best times by group, and their ratios to that of `auto`."""
 
-    def __init__(self, contest: Contest, limit: float) -> None:
-        self.contest = contest
-        self.name = escaped(contest.problem.name)
-        self.standings = standings(contest.runs)
-        self.auto = best_of(self.standings, ["auto"], limit)
-        self.best = {side: best_of(self.standings, of, limit) for side, of in _SIDES.items()}
-        if not any(run.group == "routes" for run in contest.runs):
+    def __init__(self, result: ProblemResult, limit: float) -> None:
+        self.result = result
+        self.name = escaped(result.problem.name)
+        self.rankings = rankings(result.runs)
+        self.auto = best_of(self.rankings, ["auto"], limit)
+        self.best = {side: best_of(self.rankings, of, limit) for side, of in _SIDES.items()}
+        if not any(run.group == "routes" for run in result.runs):
             self.best[_ROUTES] = None
         self.ratios = {side: Ratio.of(best, self.auto) for side, best in self.best.items()}
         self.ratios[_ROUTES] = Ratio.of(self.auto, self.best[_ROUTES])
 
     def row(self) -> dict[str, str]:
-        contest = self.contest
-        row = {"problem": self.name, "family": contest.problem.family, "size": contest.size}
-        if contest.obstacle:
-            row["auto"] = escaped(contest.obstacle)
-        elif auto := self.standings.get("auto"):
+        """Return the problem's row of the main table."""
+        result = self.result
+        row = {"problem": self.name, "family": result.problem.family, "size": result.size}
+        if result.skipped_because:
+            row["auto"] = escaped(result.skipped_because)
+        elif auto := self.rankings.get("auto"):
             row["auto"] = f"{auto}, {auto.run.route}" if auto.counts else f"{auto}, charged"
         headings = "auto / best route", "CVXPY / auto", "specialist / auto"
         for (side, groups), heading in zip(_SIDES.items(), headings, strict=True):
-            absent = {
-                r.library for r in contest.runs if r.status == "missing" and r.group in groups
-            }
-            notes = [f"missing {', '.join(sorted(absent))}"] * bool(absent)
-            if self.best[side] or absent:
-                row[side] = "; ".join([str(self.best[side])] * bool(self.best[side]) + notes)
+            absent = {r.library for r in result.runs if r.status == "missing" and r.group in groups}
+            cell = [str(self.best[side])] if self.best[side] else []
+            if absent:
+                cell.append(f"missing {', '.join(sorted(absent))}")
+            if cell:
+                row[side] = "; ".join(cell)
                 row[heading] = str(self.ratios[side] or "")
         return row
 
     def figures(self) -> dict[str, Any]:
+        """Return the problem's numbers for the JSON report."""
         sides = {"auto": self.auto, **self.best}
         return {
-            "problem": self.contest.problem.name,
-            "obstacle": self.contest.obstacle or None,
+            "problem": self.result.problem.name,
+            "obstacle": self.result.skipped_because or None,
             "best": {side: best and best._asdict() for side, best in sides.items()},
             "ratios": {side: each and each._asdict() for side, each in self.ratios.items()},
             "seconds": {
                 name: each.run.seconds if each.counts else None
-                for name, each in self.standings.items()
+                for name, each in self.rankings.items()
                 if each.competes
             },
         }
 
 
-def compare(title: str, contests: Sequence[Contest], limit: float) -> Report:
-    lines = [_Line(contest, limit) for contest in contests]
-    report = Report(title, [line.row() for line in lines])
-    report.runs = [run for contest in contests for run in contest.runs]
-    report.figures["problems"] = [line.figures() for line in lines]
-    _summarise(lines, report)
+def compare(title: str, results: Sequence[ProblemResult], limit: float) -> Report:
+    """Return the report on these results. A group that fails is charged the time `limit`."""
+    problems = [_ProblemFigures(result, limit) for result in results]
+    report = Report(title, [problem.row() for problem in problems])
+    report.runs = [run for result in results for run in result.runs]
+    report.figures["problems"] = [problem.figures() for problem in problems]
+    _summarise(problems, report)
     report.sections = {
         "Every contestant that can take each problem.": [
-            {"problem": line.name, "contestant": name, **_details(standing)}
-            for line in lines
-            for name, standing in line.standings.items()
-            if standing.run.status != "unable"
+            {"problem": problem.name, "contestant": name, **_details(ranking)}
+            for problem in problems
+            for name, ranking in problem.rankings.items()
+            if ranking.run.status != "unable"
         ],
-        "Claims of success, over all runs of the sweeps.": _claims(contests),
+        "Claims of success, over all runs of the sweeps.": _claims(results),
         "Start-up, which is in none of the times above.": _start_up(report.runs),
     }
-    if scored := [contest for contest in contests if any(r.objectives for r in contest.runs)]:
+    if scored := [result for result in results if any(r.objectives for r in result.runs)]:
         report.plots["time_to_accuracy.png"] = partial(plots.time_to_accuracy, scored)
         report.plots["profiles.png"] = partial(plots.profiles, scored, limit)
     return report
 
 
-def _summarise(lines: Sequence[_Line], report: Report) -> None:
+def _summarise(problems: Sequence[_ProblemFigures], report: Report) -> None:
+    """Add the mean and the worst ratios to the report's summary and figures."""
+
     def ratios(side: str) -> list[tuple[Ratio, str]]:
-        return [(each, line.name) for line in lines if (each := line.ratios[side])]
+        return [(each, problem.name) for problem in problems if (each := problem.ratios[side])]
 
     for side, key in ((_CVXPY, "cvxpy"), (_SPECIALISTS, "specialists")):
-        if found := ratios(side):
-            mean = Ratio.geometric_mean([each for each, _ in found])
-            (worst, where) = min(found)
+        if named_ratios := ratios(side):
+            mean = Ratio.geometric_mean([each for each, _ in named_ratios])
+            worst, where = min(named_ratios)
             report.figures[key] = {"geometric_mean": mean._asdict(), "worst": worst._asdict()}
             text = f"{side[0].upper()}{side[1:]} / `auto`: a geometric mean of {mean} over "
-            text += f"{_problems(len(found))}; at worst {worst}, on {where}."
-            plain = [each for each, _ in found if not (each.at_least or each.at_most)]
-            if 0 < len(plain) < len(found):
-                text += f" Over the {len(plain)} with no charge, {Ratio.geometric_mean(plain)}."
+            text += f"{_count_of_problems(len(named_ratios))}; at worst {worst}, on {where}."
+            uncharged = [each for each, _ in named_ratios if not (each.at_least or each.at_most)]
+            if 0 < len(uncharged) < len(named_ratios):
+                text += (
+                    f" Over the {len(uncharged)} with no charge, {Ratio.geometric_mean(uncharged)}."
+                )
             report.summary.append(text)
-    if found := ratios(_ROUTES):
-        far = [f"{name} ({each})" for each, name in found if each.value > NEAR or each.at_least]
-        near = len(found) - len(far)
-        report.figures["auto_near_best_route"] = near / len(found)
-        report.summary.append(
-            f"`auto` is within {NEAR}× of our best route on {near} of {_problems(len(found))} "
-            f"({near / len(found):.0%})" + f"; not on {', '.join(far)}" * bool(far) + "."
-        )
-    if any(best and best.charged for line in lines for best in (line.auto, *line.best.values())):
+    if named_ratios := ratios(_ROUTES):
+        far = [
+            f"{name} ({each})" for each, name in named_ratios if each.value > NEAR or each.at_least
+        ]
+        near = len(named_ratios) - len(far)
+        report.figures["auto_near_best_route"] = near / len(named_ratios)
+        text = f"`auto` is within {NEAR}× of our best route on {near} of "
+        text += f"{_count_of_problems(len(named_ratios))} ({near / len(named_ratios):.0%})"
+        if far:
+            text += f"; not on {', '.join(far)}"
+        report.summary.append(f"{text}.")
+    if any(
+        best and best.charged
+        for problem in problems
+        for best in (problem.auto, *problem.best.values())
+    ):
         report.summary.append(
             "A group with no accurate run is charged the time limit. A ratio that rests on a "
             "peer's charge is a lower bound (≥), on ours an upper bound (≤), and on both "
@@ -122,40 +136,45 @@ def _summarise(lines: Sequence[_Line], report: Report) -> None:
         )
 
 
-def _problems(count: int) -> str:
-    return f"{count} problem{'s' * (count != 1)}"
+def _count_of_problems(count: int) -> str:
+    return "1 problem" if count == 1 else f"{count} problems"
 
 
-def _details(standing: Standing) -> dict[str, str]:
-    run = standing.run
-    counts = standing.counts
+def _details(ranking: Ranking) -> dict[str, str]:
+    run = ranking.run
+    counts = ranking.counts
     spread = f"{duration(min(run.samples))} to {duration(max(run.samples))}" if counts else ""
     note = f"stopped at {duration(run.cap)}" if run.cap else escaped(run.detail[:100])
     return {
-        "time": str(standing),
+        "time": str(ranking),
         "spread": spread if len(run.samples) > 1 else "",
         "repeats": str(len(run.samples)) if counts else "",
-        "tolerance": f"{run.tolerance:.0e}" if standing.competes else "",
-        "error": f"{standing.error:.0e}" if math.isfinite(standing.error) else "",
+        "tolerance": f"{run.tolerance:.0e}" if ranking.competes else "",
+        "error": f"{ranking.error:.0e}" if math.isfinite(ranking.error) else "",
         "peak memory": megabytes(run.peak_bytes),
         "note": "" if counts and run.claims_success else note,
     }
 
 
-def _claims(contests: Sequence[Contest]) -> Table:
+def _claims(results: Sequence[ProblemResult]) -> Table:
+    """Return for each method how often it claimed success, and how often that was true."""
     verdicts = defaultdict(list)
-    for contest in contests:
-        for run in contest.runs:
+    for result in results:
+        for run in result.runs:
             if run.claims_success and not run.heat:
-                verdicts[run.contestant].append(claim_is_true(run, contest.runs))
+                verdicts[run.contestant].append(claim_is_true(run, result.runs))
     return [
-        {"contestant": name, "claims": str(len(its)), "true": f"{sum(its) / len(its):.0%}"}
-        for name, its in verdicts.items()
+        {
+            "contestant": name,
+            "claims": str(len(are_true)),
+            "true": f"{sum(are_true) / len(are_true):.0%}",
+        }
+        for name, are_true in verdicts.items()
     ]
 
 
 def _start_up(runs: Sequence[Run]) -> Table:
-    """For each library, the first run that it finished in a fresh process."""
+    """Return for each library the times of the first run that it finished in a fresh process."""
     rows = {}
     for run in runs:
         if run.import_seconds is None or run.first_seconds is None or run.library in rows:

@@ -16,12 +16,14 @@ from solvers_bench.problems.base import Spec
 from solvers_bench.problems.simulated import NEW_ROWS, Design
 
 if TYPE_CHECKING:
-    from solvers_bench.harness.benchmark_run import Sitting
+    from solvers_bench.harness.benchmark_run import BenchmarkRun
 
 LEVEL = 0.9
 
 
-class Case(NamedTuple):
+class CoverageCase(NamedTuple):
+    """A method of uncertainty on a simulated design, with its number of data sets."""
+
     design: Design
     spec: Spec
     repeats: int = 200
@@ -39,19 +41,24 @@ class Case(NamedTuple):
 
     @property
     def model(self) -> str:
+        """The loss, with any regularizer and kernel."""
         loss = self.spec["loss"]
         parts = [loss if isinstance(loss, str) else loss["type"]]
         parts += [self.spec[key] for key in ("regularizer", "kernel") if self.spec.get(key)]
         return ", ".join(parts)
 
 
-def _case(design: Design, loss: Any, method: str, prior: str | None = None, **keys: Any) -> Case:
+def _case(
+    design: Design, loss: Any, method: str, prior: str | None = None, **keys: Any
+) -> CoverageCase:
     """Return a case. Methods that draw get few draws, and fewer data sets."""
     kernel = keys.pop("kernel", None)
     keys |= _FEW_DRAWS.get(method, {})
     spec = {"loss": loss, "regularizer": prior, "kernel": kernel}
     is_slow = method in _FEW_DRAWS or design.features > 3
-    return Case(design, spec | {"uncertainty": {"type": method, **keys}}, 100 if is_slow else 200)
+    return CoverageCase(
+        design, spec | {"uncertainty": {"type": method, **keys}}, 100 if is_slow else 200
+    )
 
 
 _FEW_DRAWS: dict[str, dict[str, int]] = {
@@ -139,14 +146,16 @@ CASES = [
 ]
 
 
-class Covered(NamedTuple):
+class Coverage(NamedTuple):
+    """The fraction of true values that were covered, as a mean over the data sets."""
+
     share: float
     standard_error: float
     # Those that were not refused, as one is whose few heaviest rows hold most of the weight.
     data_sets: int
 
 
-def simulate(case: Case, repeats: int) -> dict[str, Covered]:
+def simulate(case: CoverageCase, repeats: int) -> dict[str, Coverage]:
     """Return the share of outcomes and of coefficients that are covered, with standard errors.
 
     With groups or survey weights, the coefficient is that of the feature that goes with them.
@@ -159,7 +168,7 @@ def simulate(case: Case, repeats: int) -> dict[str, Covered]:
     judged = slice(1) if design.groups or design.weights == "survey" else slice(None)
     if design.outcome is simulated.classes and judged == slice(None):
         judged = slice(3)
-    found: dict[str, list[float]] = {"outcomes": [], "coefficients": []}
+    coverages: dict[str, list[float]] = {"outcomes": [], "coefficients": []}
     for seed in range(repeats):
         random = np.random.default_rng(seed)
         true = design.coefficients(random)
@@ -173,39 +182,38 @@ def simulate(case: Case, repeats: int) -> dict[str, Covered]:
             continue
         if model.classes is None:
             lower, upper = model.predict_interval(new.X)
-            found["outcomes"].append(float(np.mean((lower <= new.y) & (new.y <= upper))))
+            coverages["outcomes"].append(float(np.mean((lower <= new.y) & (new.y <= upper))))
         elif model.coef_std is None:
             sets = model.predict_set(new.X)
-            found["outcomes"].append(float(sets[np.arange(NEW_ROWS), new.y.astype(int)].mean()))
+            coverages["outcomes"].append(float(sets[np.arange(NEW_ROWS), new.y.astype(int)].mean()))
         if model.coef_std is not None and not is_biased:
             lower, upper = model.coef_interval()
-            found["coefficients"].append(
+            coverages["coefficients"].append(
                 float(np.mean(((lower <= true) & (true <= upper))[judged]))
             )
     return {
-        name: Covered(
+        name: Coverage(
             float(np.mean(each)), float(np.std(each, ddof=1) / len(each) ** 0.5), len(each)
         )
-        for name, each in found.items()
+        for name, each in coverages.items()
         if each
     }
 
 
-def table() -> Report:
+def coverage(benchmark: "BenchmarkRun") -> Report:
+    """Report the coverage of every case."""
     report = Report(f"Coverage of {LEVEL:.0%} intervals and sets, ± one standard error.")
     for case in CASES:
         started = time.perf_counter()
-        found = simulate(case, case.repeats)
+        coverages = simulate(case, case.repeats)
         row = {"data": case.design.name, "rows": str(sum(case.design.groups) or case.design.rows)}
         row |= {"model": case.model, "method": case.method}
         name = "; ".join(row.values())
-        fitted = max((each.data_sets for each in found.values()), default=0)
+        fitted = max((each.data_sets for each in coverages.values()), default=0)
         row |= {"data sets": str(fitted), "outcomes": "", "coefficients": ""}
-        row |= {key: f"{mean:.1%} ± {100 * error:.1f}" for key, (mean, error, _) in found.items()}
+        row |= {
+            key: f"{mean:.1%} ± {100 * error:.1f}" for key, (mean, error, _) in coverages.items()
+        }
         report.table.append(row)
-        report.figures[name] = found | {"seconds": time.perf_counter() - started}
+        report.figures[name] = coverages | {"seconds": time.perf_counter() - started}
     return report
-
-
-def coverage(sitting: "Sitting") -> Report:
-    return table()

@@ -24,7 +24,7 @@ from convexlearn.pipeline import compile_task
 from convexlearn.progress import Progress
 from convexlearn.spec.spec import as_spec
 from solvers_bench.harness import machine
-from solvers_bench.harness.benchmark_run import Sitting, check_names
+from solvers_bench.harness.benchmark_run import BenchmarkRun, check_names
 from solvers_bench.harness.report import Report, Table, duration, megabytes, ratio
 
 _ROWS = 5_000_000
@@ -33,14 +33,14 @@ _PART_ROWS = 65_536
 _REPEATS = 3
 _BILLION = 10**9
 # The data are this many times the workers' memory. A worker's libraries need a floor under that.
-_BEYOND = 3.05
+_TIMES_MEMORY = 3.05
 _LIMIT = 600e6
 _LEAST_LIMIT = 450e6
 _SECTIONS = "time", "traffic", "memory"
 _FEATURES = [f"x{j}" for j in range(_COLUMNS)]
 
 
-class Model(NamedTuple):
+class _ModelCase(NamedTuple):
     loss: dict[str, Any]
     target: str
     # The solver that sends the most in an iteration.
@@ -48,14 +48,14 @@ class Model(NamedTuple):
 
 
 _MODELS = {
-    "quantile": Model({"type": "quantile", "tau": 0.9}, "amount", "interior_point"),
-    "logistic": Model({"type": "logistic"}, "label", "newton"),
+    "quantile": _ModelCase({"type": "quantile", "tau": 0.9}, "amount", "interior_point"),
+    "logistic": _ModelCase({"type": "logistic"}, "label", "newton"),
 }
 
 
 @dataclass
-class Fit:
-    """From the files to the certified model and its metrics."""
+class TimedFit:
+    """One fit, timed from the files to the certified model and its metrics."""
 
     rows: int
     seconds: float
@@ -76,20 +76,21 @@ def _write_part(folder: Path, index: int) -> None:
 
     random = np.random.default_rng([1, index])
     truth = np.random.default_rng(0)
-    lines = random.standard_normal((_COLUMNS, _PART_ROWS))
-    amount = truth.standard_normal(_COLUMNS) / 5 @ lines + random.logistic(size=_PART_ROWS)
-    table = pa.table([*lines, amount, amount > 0], [*_FEATURES, "amount", "label"])
+    columns_first = random.standard_normal((_COLUMNS, _PART_ROWS))
+    amount = truth.standard_normal(_COLUMNS) / 5 @ columns_first + random.logistic(size=_PART_ROWS)
+    table = pa.table([*columns_first, amount, amount > 0], [*_FEATURES, "amount", "label"])
     pq.write_table(table, folder / f"{index:06}.parquet", use_dictionary=False, compression="none")
 
 
-class Files:
-    """Whole parts, so a size is rounded up. Smaller sizes link to the first parts of the larger."""
+class PartFiles:
+    """Generated Parquet parts. Smaller data sets link to the first parts of the larger."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._written = 0
 
     def of(self, rows: float) -> tuple[Path, int]:
+        """Return a folder of whole parts with at least so many rows, and how many it has."""
         count = max(math.ceil(rows / _PART_ROWS), 2)
         for index in range(self._written, count):
             _write_part(self._root, index)
@@ -103,7 +104,7 @@ class Files:
 
 @contextmanager
 def _cluster(workers: int, limit: float | None, root: Path) -> Iterator[Any]:
-    """With no limit, the workers divide the machine's memory."""
+    """Provide a client of a new local cluster. With no limit, the workers divide the memory."""
     import dask
     from distributed import Client
 
@@ -118,8 +119,9 @@ def _cluster(workers: int, limit: float | None, root: Path) -> Iterator[Any]:
             yield client
 
 
-def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "auto") -> Fit:
-    (folder, rows) = data
+def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "auto") -> TimedFit:
+    """Time one fit, on the client's cluster or else in memory."""
+    folder, rows = data
     model = _MODELS[name]
     where = {"scheduler": client.scheduler.address} if client else {"engine": "memory"}
     spec = {
@@ -140,23 +142,22 @@ def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "a
 
     result = pipeline.fit(task, pipeline.Observers(note)).record.result
     seconds = time.perf_counter() - started
-    solving = result.timings["solve"]
-    solving = solving + result.timings["certify"]
+    solving = result.timings["solve"] + result.timings["certify"]
     gap = result.gap or 0.0
-    fit = Fit(rows, seconds, solving, result.status, result.solver, result.objective, gap)
+    fit = TimedFit(rows, seconds, solving, result.status, result.solver, result.objective, gap)
     if traffic and task.distributed_rows:
         steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(seen)]
         fit = replace(fit, traffic=asdict(traffic), iterations=steps)
-        link: Connection = vars(task.distributed_rows["train"])["connection"]
-        link.close()
+        connection: Connection = vars(task.distributed_rows["train"])["connection"]
+        connection.close()
         _await_release(client)
-    said = f"{name}, {rows:,} rows, {'Dask' if client else 'in memory'}, {fit.solver}"
-    print(f"{said}: {duration(seconds)}, {fit.status}", file=sys.stderr)
+    label = f"{name}, {rows:,} rows, {'Dask' if client else 'in memory'}, {fit.solver}"
+    print(f"{label}: {duration(seconds)}, {fit.status}", file=sys.stderr)
     return fit
 
 
 def _await_release(client: Any) -> None:
-    """So that a fit does not begin beside the blocks of the last."""
+    """Wait for the workers to free a fit's blocks, so that the next does not begin beside them."""
     from convexlearn.distributed.cluster.worker import count_partitions
 
     deadline = time.monotonic() + 30
@@ -164,39 +165,41 @@ def _await_release(client: Any) -> None:
         time.sleep(0.1)
 
 
-def _median(fit: Callable[[], Fit]) -> Fit:
+def _median(fit: Callable[[], TimedFit]) -> TimedFit:
     return sorted((fit() for _ in range(_REPEATS)), key=lambda f: f.seconds)[_REPEATS // 2]
 
 
-def _proof(*fits: Fit) -> str:
+def _certificates(*fits: TimedFit) -> str:
     statuses = ", ".join(dict.fromkeys(fit.status for fit in fits))
     return f"{statuses}, gap {max(fit.gap for fit in fits):.0e}"
 
 
-def _time(report: Report, files: Files, rows: int, client: Any) -> dict[str, Fit]:
+def _report_time(report: Report, files: PartFiles, rows: int, client: Any) -> dict[str, TimedFit]:
+    """Report the times in memory and on the cluster, and return the cluster's fits."""
     data = files.of(rows)
     on_dask = {}
     for name in _MODELS:
-        here = _median(lambda: _fit(name, data))  # noqa: B023
-        there = on_dask[name] = _median(lambda: _fit(name, data, client))  # noqa: B023
-        report.figures[f"time/{name}"] = {"memory": asdict(here), "dask": asdict(there)}
-        row = {"model": name, "rows": f"{here.rows:,}"}
-        row |= {"in memory": duration(here.seconds), "on Dask": duration(there.seconds)}
-        row["ratio"] = ratio(there.seconds / here.seconds)
+        in_memory = _median(lambda: _fit(name, data))  # noqa: B023
+        on_cluster = on_dask[name] = _median(lambda: _fit(name, data, client))  # noqa: B023
+        report.figures[f"time/{name}"] = {"memory": asdict(in_memory), "dask": asdict(on_cluster)}
+        row = {"model": name, "rows": f"{in_memory.rows:,}"}
+        row |= {"in memory": duration(in_memory.seconds), "on Dask": duration(on_cluster.seconds)}
+        row["ratio"] = ratio(on_cluster.seconds / in_memory.seconds)
         row["solve and certify alone"] = (
-            f"{duration(here.solving)}, {duration(there.solving)}: "
-            f"{ratio(there.solving / here.solving)}"
+            f"{duration(in_memory.solving)}, {duration(on_cluster.solving)}: "
+            f"{ratio(on_cluster.solving / in_memory.solving)}"
         )
-        row["objectives differ by"] = f"{abs(there.objective / here.objective - 1):.0e}"
-        report.table.append(row | {"certificates": _proof(here, there)})
+        row["objectives differ by"] = f"{abs(on_cluster.objective / in_memory.objective - 1):.0e}"
+        report.table.append(row | {"certificates": _certificates(in_memory, on_cluster)})
     return on_dask
 
 
-def _traffic(report: Report, files: Files, rows: int, client: Any) -> None:
+def _report_traffic(report: Report, files: PartFiles, rows: int, client: Any) -> None:
+    """Report the round trips and bytes of an iteration, at several sizes."""
     title = "Traffic between the client and all workers, without Dask's envelopes."
     table = report.sections[title] = []
     for name, model in _MODELS.items():
-        for data in dict.fromkeys(files.of(rows / share) for share in (32, 8, 2)):
+        for data in dict.fromkeys(files.of(rows / divisor) for divisor in (32, 8, 2)):
             fit = _fit(name, data, client, model.general)
             report.figures[f"traffic/{name}/{fit.rows}"] = asdict(fit)
             trips, sizes = zip(*fit.iterations, strict=True)
@@ -207,10 +210,13 @@ def _traffic(report: Report, files: Files, rows: int, client: Any) -> None:
             table.append(row | {"bytes in one (most)": f"{max(sizes):,}"})
 
 
-def _memory(report: Report, files: Files, rows: int, workers: int, root: Path) -> dict[str, Fit]:
+def _report_memory(
+    report: Report, files: PartFiles, rows: int, workers: int, root: Path
+) -> dict[str, TimedFit]:
+    """Report fits on data that are larger than the workers' memory, and return them."""
     limit = max(_LIMIT * rows / _ROWS, _LEAST_LIMIT)
     # Well below the full size the floor applies, and the data are less than that many times it.
-    data = files.of(_BEYOND * workers * _LIMIT * rows / _ROWS / (8 * _COLUMNS))
+    data = files.of(_TIMES_MEMORY * workers * _LIMIT * rows / _ROWS / (8 * _COLUMNS))
     size = 8 * _COLUMNS * data[1]
     table = Table()
     fits = {}
@@ -230,15 +236,15 @@ def _memory(report: Report, files: Files, rows: int, workers: int, root: Path) -
         row["limits"] = f"{workers} × {megabytes(limit)}"
         row["data / limits"] = ratio(size / (workers * limit))
         row |= {"peak of a worker": megabytes(peak), "workers lost": str(lost)}
-        table.append(row | {"time": duration(fit.seconds), "certificate": _proof(fit)})
+        table.append(row | {"time": duration(fit.seconds), "certificate": _certificates(fit)})
     report.sections["Beyond the workers' memory. Data are the features, at 8 bytes each."] = table
     return fits
 
 
 def _cost_model(
-    report: Report, series: dict[str, list[Fit]], spilled: dict[str, Fit], workers: int
+    report: Report, series: dict[str, list[TimedFit]], spilled: dict[str, TimedFit], workers: int
 ) -> None:
-    """seconds = fixed + rows × per_row / workers, by least squares on the relative errors."""
+    """Fit and report seconds = fixed + rows × per_row / workers, by relative least squares."""
     from scipy.optimize import nnls
 
     fitted = Table()
@@ -271,10 +277,11 @@ def _cost_model(
     report.sections[title] = projected
 
 
-def partitioned(sitting: Sitting) -> Report:
+def partitioned(benchmark: BenchmarkRun) -> Report:
+    """Report the time, traffic and memory of fits on a local cluster."""
     if machine.version("distributed") is None:
         raise ConvexLearnError("this suite needs Dask, which is convexlearn's extra `[dask]`")
-    settings = sitting.settings
+    settings = benchmark.settings
     check_names(settings.only, _SECTIONS)
     wanted = settings.only or _SECTIONS
     rows = settings.rows or _ROWS
@@ -288,8 +295,9 @@ def partitioned(sitting: Sitting) -> Report:
         tempfile.TemporaryDirectory(prefix="convexlearn-parts-") as folder,
         threadpool_limits(workers),
     ):
-        files = Files(root := Path(folder))
-        series = dict[str, list[Fit]]()
+        root = Path(folder)
+        files = PartFiles(root)
+        series = dict[str, list[TimedFit]]()
         if {"time", "traffic"} & set(wanted):
             started = time.perf_counter()
             with _cluster(workers, None, root) as client:
@@ -298,12 +306,12 @@ def partitioned(sitting: Sitting) -> Report:
                 warm = duration(time.perf_counter() - started)
                 report.summary.append(f"Starting the cluster, with two small fits, took {warm}.")
                 if "time" in wanted:
-                    smaller = dict.fromkeys(files.of(rows / share) for share in (8, 4, 2))
-                    for name, largest in _time(report, files, rows, client).items():
+                    smaller = dict.fromkeys(files.of(rows / divisor) for divisor in (8, 4, 2))
+                    for name, largest in _report_time(report, files, rows, client).items():
                         series[name] = [*(_fit(name, data, client) for data in smaller), largest]
                 if "traffic" in wanted:
-                    _traffic(report, files, rows, client)
-        spilled = _memory(report, files, rows, workers, root) if "memory" in wanted else {}
+                    _report_traffic(report, files, rows, client)
+        spilled = _report_memory(report, files, rows, workers, root) if "memory" in wanted else {}
     if series:
         _cost_model(report, series, spilled, workers)
     return report

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from solvers_bench import contestants
-from solvers_bench.contestants.base import Contestant
-from solvers_bench.harness.benchmark_run import Sitting
+from solvers_bench.harness.benchmark_run import BenchmarkRun
 from solvers_bench.harness.report import Report, escaped
+from solvers_bench.methods import all_methods, our_methods
+from solvers_bench.methods.base import Method
 from solvers_bench.problems.base import STRUCTURED_TARGET, TARGET, Problem
 from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK
 from solvers_bench.problems.user_specs import from_file
-from solvers_bench.suites import focused
+from solvers_bench.suites import side_by_side
 from solvers_bench.suites.comparison import compare
 from solvers_bench.suites.coverage import coverage
 from solvers_bench.suites.partitioned import partitioned
@@ -26,29 +26,33 @@ _TITLE = (
 )
 
 
-def _race(problems: Sequence[Problem], listed: Sequence[Contestant], sitting: Sitting) -> Report:
-    settings = sitting.settings
-    entrants = settings.entrants(listed)
-    chosen = settings.problems(problems)
-    contests = sitting.contests(chosen, entrants, racing=True)
-    return compare(_TITLE, contests, settings.limits.seconds)
+def _race(problems: Sequence[Problem], listed: Sequence[Method], benchmark: BenchmarkRun) -> Report:
+    """Compare the chosen methods on the chosen problems, stopping runs that fall far behind."""
+    settings = benchmark.settings
+    methods = settings.chosen_methods(listed)
+    results = benchmark.run_problems(settings.problems(problems), methods, racing=True)
+    return compare(_TITLE, results, settings.limits.seconds)
 
 
-def quick(sitting: Sitting) -> Report:
-    return _race(QUICK, contestants.everybody(), sitting)
+def quick(benchmark: BenchmarkRun) -> Report:
+    """Compare all methods on small problems that need no data files."""
+    return _race(QUICK, all_methods(), benchmark)
 
 
-def full(sitting: Sitting) -> Report:
-    return _race(FULL, contestants.everybody(), sitting)
+def full(benchmark: BenchmarkRun) -> Report:
+    """Compare all methods on every class of problem."""
+    return _race(FULL, all_methods(), benchmark)
 
 
-def held_out(sitting: Sitting) -> Report:
-    return _race(HELD_OUT, contestants.own(), sitting)
+def held_out(benchmark: BenchmarkRun) -> Report:
+    """Compare `auto` with our routes, on problems that it was not tuned on."""
+    return _race(HELD_OUT, our_methods(), benchmark)
 
 
-def own_specs(paths: Sequence[Path], sitting: Sitting) -> Report:
+def user_specs(paths: Sequence[Path], benchmark: BenchmarkRun) -> Report:
+    """Compare all methods on the user's own specs."""
     problems = [from_file(path) for path in dict.fromkeys(paths)]
-    report = _race(problems, contestants.everybody(), sitting)
+    report = _race(problems, all_methods(), benchmark)
     if in_files := [escaped(each.name) for each in problems if "file" in each.spec]:
         report.summary.append(
             f"Scored by convexlearn's certificate, and timed from the files: {', '.join(in_files)}."
@@ -59,15 +63,26 @@ def own_specs(paths: Sequence[Path], sitting: Sitting) -> Report:
 
 
 RACES = {suite.__name__: suite for suite in (quick, full, held_out)}
-SUITES: dict[str, Callable[[Sitting], Report]] = RACES | {
-    suite.__name__: suite
-    for suite in (
-        *(scaling, first_run, startup, focused.speed, focused.lowering, focused.small),
-        *(focused.matrix, focused.classes, focused.completion, focused.svm, focused.quantile),
-        *(tuning, focused.accuracy, focused.ocr, focused.structures, focused.chains),
-        robust,
-        coverage,
-        unsupervised,
-        partitioned,
-    )
-}
+_OTHERS = (
+    scaling,
+    first_run,
+    startup,
+    side_by_side.speed,
+    side_by_side.lowering,
+    side_by_side.small,
+    side_by_side.matrix,
+    side_by_side.classes,
+    side_by_side.completion,
+    side_by_side.svm,
+    side_by_side.quantile,
+    tuning,
+    side_by_side.accuracy,
+    side_by_side.ocr,
+    side_by_side.structures,
+    side_by_side.chains,
+    robust,
+    coverage,
+    unsupervised,
+    partitioned,
+)
+SUITES: dict[str, Callable[[BenchmarkRun], Report]] = RACES | {s.__name__: s for s in _OTHERS}

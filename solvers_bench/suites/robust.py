@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from solvers_bench.harness.benchmark_run import Sitting, check_names
+from solvers_bench.harness.benchmark_run import BenchmarkRun, check_names
 from solvers_bench.harness.report import Report, Table, duration
 
 SEEDS = 10
@@ -20,7 +20,9 @@ _NOISE = 0.5
 _PLACES = {"none": None, "near": (3.0, 0.5), "far": (10.0, 1.0), "scattered": (0.0, 5.0)}
 
 
-class Drawn(NamedTuple):
+class PlantedData(NamedTuple):
+    """Training rows of which the first are planted outliers, and clean test rows."""
+
     X: Array
     y: Array
     # How many of the first rows are planted.
@@ -31,8 +33,8 @@ class Drawn(NamedTuple):
 
 def draw(
     place: str, classes: bool, seed: int, n: int = _ROWS, p: int = _FEATURES, b: float = 1.0
-) -> Drawn:
-    """y = x·w + b + noise with ‖w‖ = 2, or its sign. Planted rows follow −w instead."""
+) -> PlantedData:
+    """Draw y = x·w + b + noise with ‖w‖ = 2, or its sign. Planted rows follow −w instead."""
     random = np.random.default_rng(seed)
     direction = random.normal(size=p)
     direction /= np.linalg.norm(direction)
@@ -40,11 +42,13 @@ def draw(
     sign = np.ones(n + _TEST_ROWS)
     planted = 0
     if (where := _PLACES[place]) is not None:
+        distance, spread = where
         planted = n // 5
-        X[:planted], sign[:planted] = where[0] * direction + where[1] * X[:planted], -1.0
+        X[:planted] = distance * direction + spread * X[:planted]
+        sign[:planted] = -1.0
     y = 2 * sign * (X @ direction) + b + _NOISE * random.normal(size=len(X))
     y = np.sign(y) if classes else y
-    return Drawn(X[:n], y[:n], planted, (X[n:], y[n:]))
+    return PlantedData(X[:n], y[:n], planted, (X[n:], y[n:]))
 
 
 def _fit(loss: Any, X: Array, y: Array, strength: float = 1.0, **keys: Any) -> Any:
@@ -75,14 +79,15 @@ def _losses(base: str, model: Any, X: Array, y: Array) -> Array:
     return (z - y) ** 2 / 2 if base == "squared" else np.maximum(1 - y * z, 0.0)
 
 
-def _objective(base: str, model: Any, drawn: Drawn) -> float:
+def _objective(base: str, model: Any, drawn: PlantedData) -> float:
     capped = np.minimum(_losses(base, model, drawn.X, drawn.y), _clipped(base)["cap"])
     return float(capped.sum() + model.coef @ model.coef / 2)
 
 
 def _errors(classes: bool, b: float = 1.0) -> Table:
+    """Return each model's median and worst test error, for each place of the outliers."""
     base, others = ("hinge", ["logistic"]) if classes else ("squared", ["huber", "absolute"])
-    fits: dict[str, Callable[[Drawn], Any]] = {
+    fits: dict[str, Callable[[PlantedData], Any]] = {
         f"`{name}`": lambda d, name=name: _fit(name, d.X, d.y)  # type: ignore[misc]
         for name in (base, *others)
     }
@@ -94,24 +99,25 @@ def _errors(classes: bool, b: float = 1.0) -> Table:
         drawn = [draw(place, classes, seed, b=b) for seed in range(SEEDS)]
         row = {"outliers": place}
         models = {name: list(map(fits[name], drawn)) for name in fits}
-        for name, its in models.items():
-            misses = [m.predict(d.test[0]) - d.test[1] for m, d in zip(its, drawn, strict=True)]
+        for name, fitted in models.items():
+            misses = [m.predict(d.test[0]) - d.test[1] for m, d in zip(fitted, drawn, strict=True)]
             errors = [np.mean(r != 0) if classes else np.sqrt(np.mean(r**2)) for r in misses]
             shown = ".1%" if classes else ".2f"
             row[name] = f"{np.median(errors):{shown}} ({max(errors):{shown}})"
         ours, clean = (
-            np.array([_objective(base, *pair) for pair in zip(its, drawn, strict=True)])
-            for its in list(models.values())[-2:]
+            np.array([_objective(base, *pair) for pair in zip(fitted, drawn, strict=True)])
+            for fitted in list(models.values())[-2:]
         )
         table.append(row | {"search missed": str(np.count_nonzero(clean < 0.999 * ours))})
     return table
 
 
-def _share(result: Any, bound: float) -> str:
+def _bound_fraction(result: Any, bound: float) -> str:
     return f"{bound / result.relaxation.rounded:.0%}"
 
 
 def _tightness() -> Table:
+    """Return how near the relaxation's bounds come to the clipped objective."""
     table = []
     for base in ("squared", "hinge"):
         X, y, *_ = draw("near", base == "hinge", 0)
@@ -123,9 +129,9 @@ def _tightness() -> Table:
                 {
                     "base": f"`{base}`",
                     "strength": f"{strength:g}",
-                    "no intercept": _share(fixed, fixed.relaxation.bound),
-                    "intercept, whole range": _share(free, free.lower_bound),
-                    "intercept, in slices": _share(free, free.relaxation.bound),
+                    "no intercept": _bound_fraction(fixed, fixed.relaxation.bound),
+                    "intercept, whole range": _bound_fraction(free, free.lower_bound),
+                    "intercept, in slices": _bound_fraction(free, free.relaxation.bound),
                 }
             )
     return table
@@ -137,7 +143,7 @@ def _timed(base: str, n: int, p: int, kernel: str | None = None) -> dict[str, st
     result = _fit(_clipped(base), X, y, kernel=kernel).result
     return {
         "rows": f"{n:,}",
-        "features": f"{p}" + f", `{kernel}` kernel" * bool(kernel),
+        "features": f"{p}, `{kernel}` kernel" if kernel else f"{p}",
         "base": f"`{base}`",
         "time": duration(time.perf_counter() - started),
         "steps": str(result.iterations),
@@ -149,7 +155,7 @@ _SIZES = [(base, 2_000, 10) for base in ("squared", "hinge", "logistic")]
 _SIZES += [("squared", 2_000, 100), ("squared", 50_000, 10)]
 # On ten features the kernel has full rank, and on two it has not.
 _KERNELS = [(2_000, 2), (600, 10)]
-_PARTS: dict[str, tuple[str, Callable[[], Table]]] = {
+_SECTIONS: dict[str, tuple[str, Callable[[], Table]]] = {
     "regression": ("Test RMSE on clean rows: median (worst).", lambda: _errors(False)),
     "classes": ("Test error with even classes: median (worst).", lambda: _errors(True, 0.0)),
     "uneven": ("Test error with 69% in one class: median (worst).", lambda: _errors(True)),
@@ -159,14 +165,15 @@ _PARTS: dict[str, tuple[str, Callable[[], Table]]] = {
 }
 
 
-def robust(sitting: Sitting) -> Report:
-    check_names(sitting.settings.only, _PARTS)
+def robust(benchmark: BenchmarkRun) -> Report:
+    """Report the errors, bounds and times of relaxed clipping."""
+    check_names(benchmark.settings.only, _SECTIONS)
     report = Report(
         f"Relaxed clipping: {_ROWS} rows, {_FEATURES} features and `l2` at strength 1 unless "
         f"stated, over {SEEDS} seeds. Nothing is tuned."
     )
     with warnings.catch_warnings(action="ignore"):
-        for name in sitting.settings.only or _PARTS:
-            title, table = _PARTS[name]
+        for name in benchmark.settings.only or _SECTIONS:
+            title, table = _SECTIONS[name]
             report.sections[title] = table()
     return report

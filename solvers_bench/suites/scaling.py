@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from solvers_bench.harness import plots
-from solvers_bench.harness.benchmark_run import Contest, Sitting
+from solvers_bench.harness.benchmark_run import BenchmarkRun, ProblemResult
 from solvers_bench.harness.report import Report, megabytes, ratio, summary
 from solvers_bench.problems.base import PROBLEMS, Problem
 from solvers_bench.problems.catalogue import FULL
-from solvers_bench.suites.focused import CONVEXLEARN
+from solvers_bench.suites.side_by_side import CONVEXLEARN
 
 _NAMED = {problem.name: problem for problem in FULL}
 _IN_COLUMNS = replace(_NAMED["lasso"], name="lasso-wide")
@@ -23,7 +23,7 @@ _MORE = (
 
 
 def _grown(problem: Problem) -> Iterator[tuple[int, Problem]]:
-    """Text grows in rows, and so in nonzeros."""
+    """Yield the problem at multiples of its size. Text grows in rows, and so in nonzeros."""
     dense_and_tall = problem.name in [each.name for each in PROBLEMS]
     for factor in (1, 5, 10, 50) if dense_and_tall else (1, 3, 10):
         if problem.name == _IN_COLUMNS.name:
@@ -32,24 +32,25 @@ def _grown(problem: Problem) -> Iterator[tuple[int, Problem]]:
             yield factor, replace(problem, rows=factor * problem.rows)
 
 
-def scaling(sitting: Sitting) -> Report:
+def scaling(benchmark: BenchmarkRun) -> Report:
+    """Report our time and peak memory on each problem at growing sizes."""
     report = Report(
         "Time, and the peak memory of a whole process that has done nothing else. Growth is over "
         "the figure for a tenth of the size."
     )
-    entrants = sitting.settings.entrants([CONVEXLEARN])
-    series = dict[str, list[Contest]]()
-    for problem in sitting.settings.problems([*PROBLEMS, *_MORE]):
+    methods = benchmark.settings.chosen_methods([CONVEXLEARN])
+    series = dict[str, list[ProblemResult]]()
+    for problem in benchmark.settings.problems([*PROBLEMS, *_MORE]):
         solved = {}
         for factor, sized in _grown(problem):
-            contest = sitting.contest(sized, entrants)
-            sitting.close()
-            (run,) = contest.runs
-            row = {"problem": run.problem, "rows": f"{run.rows:,}", "size": contest.size}
+            result = benchmark.run_problem(sized, methods)
+            benchmark.close()
+            (run,) = result.runs
+            row = {"problem": run.problem, "rows": f"{run.rows:,}", "size": result.size}
             row |= {"time": summary(run), "growth": "", "route": run.route}
             if run.peak_bytes:
                 row["peak memory"] = megabytes(run.peak_bytes)
-                row["peak / data"] = ratio(run.peak_bytes / contest.data_bytes)
+                row["peak / data"] = ratio(run.peak_bytes / result.data_bytes)
             if run.status == "ok":
                 solved[float(factor)] = run
                 if tenth := solved.get(factor / 10):
@@ -57,7 +58,7 @@ def scaling(sitting: Sitting) -> Report:
                     row["its growth"] = ratio(run.peak_bytes / tenth.peak_bytes)
             report.table.append(row)
             report.runs.append(run)
-            series.setdefault(problem.name, []).append(contest)
+            series.setdefault(problem.name, []).append(result)
     if any(run.status == "ok" for run in report.runs):
         report.plots["scaling.png"] = partial(plots.scaling, series)
     return report

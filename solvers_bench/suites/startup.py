@@ -15,7 +15,7 @@ from pathlib import Path
 import convexlearn
 from convexlearn.errors import ConvexLearnError
 from solvers_bench.harness import machine
-from solvers_bench.harness.benchmark_run import Sitting, check_names
+from solvers_bench.harness.benchmark_run import BenchmarkRun, check_names
 from solvers_bench.harness.report import Report, duration, escaped, ratio, summary
 from solvers_bench.harness.runner import Limits
 from solvers_bench.harness.runs import Run
@@ -38,8 +38,9 @@ PAIRS = {
 }
 
 
-def startup(sitting: Sitting) -> Report:
-    settings = sitting.settings
+def startup(benchmark: BenchmarkRun) -> Report:
+    """Report the time of whole commands, each beside a baseline command."""
+    settings = benchmark.settings
     report = Report("Time for a whole command in a fresh process.")
     check_names(settings.only, PAIRS)
     _write_bytecode()
@@ -54,8 +55,9 @@ def startup(sitting: Sitting) -> Report:
     return report
 
 
-def first_run(sitting: Sitting) -> Report:
-    settings = sitting.settings
+def first_run(benchmark: BenchmarkRun) -> Report:
+    """Report the time to solve each example spec with nothing in numba's cache."""
+    settings = benchmark.settings
     specs = {path.stem: path for path in sorted(specs_folder().glob("*.yaml"))}
     if not specs:
         raise ConvexLearnError("this suite needs the example specs, in a folder named specs here")
@@ -64,7 +66,7 @@ def first_run(sitting: Sitting) -> Report:
     report = Report("`convexlearn solve SPEC` from the shell, with nothing in numba's cache.")
     for name in settings.only or specs:
         solve = partial(_solve_cold, specs[name], settings.limits)
-        run = sitting.once(f"first run of {name}: {specs[name].read_bytes()!r}", solve)
+        run = benchmark.once(f"first run of {name}: {specs[name].read_bytes()!r}", solve)
         row = {"spec": escaped(name), "time": summary(run), "route": run.route}
         report.table.append(row | {"first words on standard error": escaped(run.detail[:100])})
         report.runs.append(run)
@@ -83,18 +85,21 @@ def _seconds(run: Run) -> float:
 
 
 def _write_bytecode() -> None:
-    """An installed package has it, as the baselines do."""
+    """Compile the package's modules, as installing has done for the baselines."""
     compileall.compile_dir(Path(convexlearn.__file__).parent, quiet=2)
 
 
 def _time_pair(name: str, limits: Limits) -> list[Run]:
-    """A run for each command. They take turns, so that both meet the same load on the machine. The
-    first round fills caches and is left out."""
+    """Return a run for our command and one for its baseline.
+
+    They take turns, so that both meet the same load on the machine. The first round fills caches
+    and is left out.
+    """
     commands = PAIRS[name]
     runs = [Run(name, 0, subprocess.list2cmdline(command), 0.0, "ok") for command in commands]
     for _ in range(1 + REPEATS):
         runs = [
-            _once_more(run, command, limits)[0] if run.status == "ok" else run
+            _time_once_more(run, command, limits)[0] if run.status == "ok" else run
             for run, command in zip(runs, commands, strict=True)
         ]
     return [replace(run, samples=run.samples[1:]) for run in runs]
@@ -104,19 +109,24 @@ def _solve_cold(spec: Path, limits: Limits) -> Run:
     command = "convexlearn", "solve", str(spec), "--json"
     with tempfile.TemporaryDirectory() as cache:
         run = Run(spec.stem, 0, "convexlearn", 0.0, "ok")
-        run, printed = _once_more(run, command, limits, NUMBA_CACHE_DIR=cache)
+        run, printed = _time_once_more(run, command, limits, NUMBA_CACHE_DIR=cache)
     return replace(run, route=json.loads(printed)["solver"]) if run.status == "ok" else run
 
 
-def _once_more(run: Run, command: tuple[str, ...], limits: Limits, **names: str) -> tuple[Run, str]:
-    """The run with one more sample, and what the command printed. `names` join its environment."""
+def _time_once_more(
+    run: Run, command: tuple[str, ...], limits: Limits, **variables: str
+) -> tuple[Run, str]:
+    """Run a command with these environment variables added.
+
+    Return the run with one more sample, and what the command printed.
+    """
     with machine.children_limited_to(limits.threads):
         start = time.perf_counter()
         try:
             ended = subprocess.run(
                 [_PROGRAMS[command[0]], *command[1:]],
                 cwd=specs_folder().parent,
-                env=os.environ | names,
+                env=os.environ | variables,
                 capture_output=True,
                 text=True,
                 errors="replace",
@@ -127,7 +137,9 @@ def _once_more(run: Run, command: tuple[str, ...], limits: Limits, **names: str)
         except OSError as error:
             return replace(run, status="failed", detail=str(error)), ""
         seconds = time.perf_counter() - start
-    said = ended.stderr.strip().splitlines() or [""]
+    error_lines = ended.stderr.strip().splitlines() or [""]
     if ended.returncode:
-        return replace(run, status="failed", detail=f"exit {ended.returncode}: {said[-1]}"), ""
-    return replace(run, samples=(*run.samples, seconds), detail=said[0]), ended.stdout
+        return replace(
+            run, status="failed", detail=f"exit {ended.returncode}: {error_lines[-1]}"
+        ), ""
+    return replace(run, samples=(*run.samples, seconds), detail=error_lines[0]), ended.stdout

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers_bench.harness import machine
-from solvers_bench.harness.benchmark_run import Sitting, UnknownNameError
+from solvers_bench.harness.benchmark_run import BenchmarkRun, UnknownNameError
 from solvers_bench.harness.report import Report, duration, ratio
 from solvers_bench.problems.base import TARGET, Array, gaussian, make_spec, noisy_labels
 from solvers_bench.problems.catalogue import FULL
@@ -24,7 +24,7 @@ _TURNS = 3
 _NAMED = {problem.name: problem for problem in FULL}
 _LASSO = _NAMED["lasso"].spec
 _LOGISTIC = make_spec("logistic", "l2")
-_PATH: dict[str, Any] = {"share": 0.01, "points": 100}
+_PATH: dict[str, Any] = {"strength_fraction": 0.01, "points": 100}
 _DIABETES: dict[str, Any] = {"file": "diabetes.csv", "column": "progression", "standardised": True}
 PROBLEMS = (
     Tabular("lasso-diabetes", _LASSO, rows=442, **_DIABETES, **_PATH),
@@ -36,18 +36,23 @@ PROBLEMS = (
 )
 
 
-class Chosen(NamedTuple):
-    place: int
+class TunedFit(NamedTuple):
+    """The position on the grid that cross-validation chose, and the refit there."""
+
+    position: int
     coef: Array
     intercept: float
 
 
 def _grid(task: Task) -> Array:
-    """For a summed loss. The lasso is fitted with a mean one, as scikit-learn's is."""
+    """Return the strengths for a summed loss.
+
+    The lasso is fitted with a mean one, as scikit-learn's is.
+    """
     return task.strengths if task.path else np.geomspace(1e4, 1e-2, 20)
 
 
-def _ours(task: Task) -> Chosen:
+def _ours(task: Task) -> TunedFit:
     import convexlearn as cl
 
     is_lasso = task.loss == "squared"
@@ -59,53 +64,59 @@ def _ours(task: Task) -> Chosen:
     }
     model = cl.solve(spec, task.X, task.y)
     assert model.result.status == "optimal" and model.result.tuning is not None
-    return Chosen(model.result.tuning.chosen_index, model.coef, model.intercept)
+    return TunedFit(model.result.tuning.chosen_index, model.coef, model.intercept)
 
 
-def _lasso(task: Task, jobs: int, tolerance: float) -> Chosen:
+def _lasso(task: Task, jobs: int, tolerance: float) -> TunedFit:
     from sklearn.linear_model import LassoCV
 
     alphas = _grid(task) / len(task.y)
-    found = LassoCV(alphas=alphas, cv=_FOLDS, tol=tolerance, max_iter=10**6, n_jobs=jobs)
-    found.fit(task.X, task.y)
-    return Chosen(int(np.abs(alphas - found.alpha_).argmin()), found.coef_, found.intercept_)
+    model = LassoCV(alphas=alphas, cv=_FOLDS, tol=tolerance, max_iter=10**6, n_jobs=jobs)
+    model.fit(task.X, task.y)
+    return TunedFit(int(np.abs(alphas - model.alpha_).argmin()), model.coef_, model.intercept_)
 
 
-def _logistic(task: Task, solver: str, jobs: int, tolerance: float) -> Chosen:
+def _logistic(task: Task, solver: str, jobs: int, tolerance: float) -> TunedFit:
     from sklearn.linear_model import LogisticRegressionCV
 
     Cs = 1 / _grid(task)
     options = {"tol": tolerance, "max_iter": 10**5, "n_jobs": jobs}
-    found = LogisticRegressionCV(Cs=Cs, cv=_FOLDS, scoring="neg_log_loss", solver=solver, **options)
-    found.fit(task.X, task.y)
-    return Chosen(int(np.abs(Cs - found.C_).argmin()), found.coef_[0], found.intercept_[0])
+    model = LogisticRegressionCV(Cs=Cs, cv=_FOLDS, scoring="neg_log_loss", solver=solver, **options)
+    model.fit(task.X, task.y)
+    return TunedFit(int(np.abs(Cs - model.C_).argmin()), model.coef_[0], model.intercept_[0])
 
 
-def _peers(task: Task) -> Iterator[tuple[str, Callable[[float], Chosen]]]:
+def _peers(task: Task) -> Iterator[tuple[str, Callable[[float], TunedFit]]]:
+    """Yield scikit-learn's ways to tune this task, by name, as functions of their tolerance."""
     for jobs in sorted({1, machine.cores()}):
         if task.loss == "squared":
             yield f"LassoCV, {jobs} job(s)", partial(_lasso, task, jobs)
-        for solver in ("lbfgs", "newton-cholesky") if task.loss == "logistic" else ():
-            yield f"{solver}, {jobs} job(s)", partial(_logistic, task, solver, jobs)
+        elif task.loss == "logistic":
+            for solver in ("lbfgs", "newton-cholesky"):
+                yield f"{solver}, {jobs} job(s)", partial(_logistic, task, solver, jobs)
 
 
-def _timed(work: Callable[[], Chosen]) -> tuple[float, Chosen]:
+def _timed(work: Callable[[], TunedFit]) -> tuple[float, TunedFit]:
     start = time.perf_counter()
-    found = work()
-    return time.perf_counter() - start, found
+    fit = work()
+    return time.perf_counter() - start, fit
 
 
 def _row(task: Task) -> dict[str, str]:
-    def value(found: Chosen) -> float:
-        spec = task.at(_grid(task)[found.place])
-        return objective(spec, task.X, task.y, found.coef, found.intercept)
+    """Time us against the fastest way in which scikit-learn reaches the same model."""
+
+    def objective_of(fit: TunedFit) -> float:
+        spec = task.at(_grid(task)[fit.position])
+        return objective(spec, task.X, task.y, fit.coef, fit.intercept)
 
     ours = _ours(task)
     accurate = []
     for name, peer in _peers(task):
         for tolerance in 10.0 ** -np.arange(2, 11):
-            seconds, found = _timed(partial(peer, tolerance))
-            if found.place == ours.place and value(found) <= (1 + TARGET) * value(ours):
+            seconds, fit = _timed(partial(peer, tolerance))
+            if fit.position == ours.position and objective_of(fit) <= (1 + TARGET) * objective_of(
+                ours
+            ):
                 accurate.append((seconds, name, tolerance, peer))
                 break
     if not accurate:
@@ -113,23 +124,24 @@ def _row(task: Task) -> dict[str, str]:
     _, name, tolerance, peer = min(accurate, key=lambda each: each[0])
     works = partial(_ours, task), partial(peer, tolerance)
     turns = [[_timed(work)[0] for work in works] for _ in range(_TURNS)]
-    own, theirs = map(statistics.median, zip(*turns, strict=True))
+    our_seconds, their_seconds = map(statistics.median, zip(*turns, strict=True))
     return {
-        "both choose": f"{ours.place + 1} of {len(_grid(task))}",
-        "convexlearn": duration(own),
-        "scikit-learn": f"{duration(theirs)}, {name}, tol {tolerance:g}",
-        "theirs / ours": ratio(theirs / own),
+        "both choose": f"{ours.position + 1} of {len(_grid(task))}",
+        "convexlearn": duration(our_seconds),
+        "scikit-learn": f"{duration(their_seconds)}, {name}, tol {tolerance:g}",
+        "theirs / ours": ratio(their_seconds / our_seconds),
     }
 
 
-def tuning(sitting: Sitting) -> Report:
+def tuning(benchmark: BenchmarkRun) -> Report:
+    """Compare cross-validation and the refit with scikit-learn's."""
     if machine.version("scikit-learn") is None:
         raise UnknownNameError("this suite needs scikit-learn, which is not installed")
     report = Report(
         f"{_FOLDS}-fold cross-validation and the refit. scikit-learn runs at the loosest tolerance "
         f"at which it makes the same choice, and its refit is within {TARGET:g} of the optimum."
     )
-    for problem in sitting.settings.problems(PROBLEMS):
+    for problem in benchmark.settings.problems(PROBLEMS):
         try:
             task = pose(problem)
         except MissingDataError as error:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from solvers_bench.harness import machine
-from solvers_bench.harness.benchmark_run import Sitting, UnknownNameError
+from solvers_bench.harness.benchmark_run import BenchmarkRun, UnknownNameError
 from solvers_bench.harness.report import Report, duration, ratio
 from solvers_bench.problems.base import Array
 
@@ -17,28 +17,38 @@ Row = dict[str, str]
 
 
 def _timed(work: Callable[[], Any], turns: int = 1) -> tuple[float, Any]:
+    """Return the fastest time of so many calls, and the last call's result."""
     times = []
     for _ in range(turns):
         started = time.perf_counter()
-        found = work()
+        result = work()
         times.append(time.perf_counter() - started)
-    return min(times), found
+    return min(times), result
 
 
 def _solve(outputs: Any, loss: str, strength: float | None, *data: Any, turns: int = 1) -> Any:
     import convexlearn as cl
 
     spec = {"outputs": outputs, "loss": loss}
-    # That of SCS, beside which k-means is timed.
-    spec |= {"solve": {"tolerance": 1e-4}} if "count" in outputs and loss == "squared" else {}
-    spec |= {} if strength is None else {"regularizer": {"type": "trace", "strength": strength}}
+    if "count" in outputs and loss == "squared":
+        # This is the tolerance of SCS, beside which k-means is timed.
+        spec["solve"] = {"tolerance": 1e-4}
+    if strength is not None:
+        spec["regularizer"] = {"type": "trace", "strength": strength}
     return _timed(partial(cl.solve, spec, *data), turns)
 
 
-def _row(name: str, ours: tuple[float, Any], found: str, peer: str = "", seconds: float = 0) -> Row:
-    row = {"problem": name, "convexlearn": f"{duration(ours[0])}, {ours[1].result.status}"}
-    row |= {"peer": f"{duration(seconds)}, {peer}" * bool(peer)}
-    return row | {"theirs / ours": ratio(seconds / ours[0]) * bool(peer), "outcome": found}
+def _row(
+    name: str, ours: tuple[float, Any], outcome: str, peer: str = "", peer_seconds: float = 0
+) -> Row:
+    seconds, model = ours
+    return {
+        "problem": name,
+        "convexlearn": f"{duration(seconds)}, {model.result.status}",
+        "peer": f"{duration(peer_seconds)}, {peer}" if peer else "",
+        "theirs / ours": ratio(peer_seconds / seconds) if peer else "",
+        "outcome": outcome,
+    }
 
 
 def _low_rank(n: int, p: int, rank: int) -> tuple[Array, np.random.Generator]:
@@ -75,8 +85,8 @@ def _codes() -> Iterator[Row]:
     L, random = _low_rank(500, 100, 3)
     ours = _solve(codes, "poisson", 50, random.poisson(np.exp(L / 3 + 1)))
     error = np.linalg.norm(np.log(ours[1].reconstruct()) - L / 3 - 1) / np.linalg.norm(L / 3 + 1)
-    found = f"rank {ours[1].rank}, relative error {error:.2f} in the log rates"
-    yield _row("Poisson PCA, 500 × 100, rank 3", ours, found)
+    outcome = f"rank {ours[1].rank}, relative error {error:.2f} in the log rates"
+    yield _row("Poisson PCA, 500 × 100, rank 3", ours, outcome)
 
 
 def _clusters() -> Iterator[Row]:
@@ -96,21 +106,23 @@ def _clusters() -> Iterator[Row]:
             problem = cp.Problem(cp.Maximize(cp.sum(cp.multiply(X @ X.T, Z))), limits)
             peer = "CVXPY with SCS"
             seconds = _timed(partial(problem.solve, "SCS", eps=1e-4))[0]
-        found = f"within {bound.gap:.2%} of the best, {2 * bound.rounded / lloyd.inertia_:.4f} of "
-        found += f"KMeans's objective, ARI {adjusted_rand_score(truth, ours[1].labels):.2f}"
-        return _row(name, ours, found, peer, seconds)
+        outcome = (
+            f"within {bound.gap:.2%} of the best, {2 * bound.rounded / lloyd.inertia_:.4f} of "
+        )
+        outcome += f"KMeans's objective, ARI {adjusted_rand_score(truth, ours[1].labels):.2f}"
+        return _row(name, ours, outcome, peer, seconds)
 
     random = np.random.default_rng(0)
     truth = np.arange(2000) % 4
     X = random.normal(size=(2000, 10))
-    (digits, digit) = load_digits(return_X_y=True)
+    digits, digit = load_digits(return_X_y=True)
     yield relaxed("k-means, 100 digits, k = 10", digits[:100], digit[:100], 10)
     yield relaxed("k-means, 1,000 digits, k = 10", digits[:1000], digit[:1000], 10)
     yield relaxed("k-means, 2,000 separated rows, k = 4", X + 10 * np.eye(10)[truth], truth, 4)
     counts = random.poisson(1 + 10 * np.eye(4)[truth].repeat(4, axis=1))
     ours = _solve({"type": "clusters", "count": 4}, "poisson", None, counts)
-    found = f"ARI {adjusted_rand_score(truth, ours[1].labels):.2f}"
-    yield _row("exemplars, 2,000 rows of counts, k = 4", ours, found)
+    outcome = f"ARI {adjusted_rand_score(truth, ours[1].labels):.2f}"
+    yield _row("exemplars, 2,000 rows of counts, k = 4", ours, outcome)
 
 
 def _transduction() -> Iterator[Row]:
@@ -123,13 +135,16 @@ def _transduction() -> Iterator[Row]:
     ours = _solve({"transductive": True}, "logistic", 15, X, np.where(known, truth, np.nan))
     filled = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
     seconds, peer = _timed(partial(LogisticRegression().fit, filled[known], truth[known]))
-    own, theirs = (np.mean((y == truth)[~known]) for y in (ours[1].labels, peer.predict(filled)))
+    our_accuracy, their_accuracy = (
+        np.mean((y == truth)[~known]) for y in (ours[1].labels, peer.predict(filled))
+    )
     name = "transduction, 1,000 × 50, half the cells and 100 labels"
-    found = f"accuracy {own:.3f}, against {theirs:.3f}"
-    yield _row(name, ours, found, "LogisticRegression on filled means", seconds)
+    outcome = f"accuracy {our_accuracy:.3f}, against {their_accuracy:.3f}"
+    yield _row(name, ours, outcome, "LogisticRegression on filled means", seconds)
 
 
-def unsupervised(sitting: Sitting | None = None) -> Report:
+def unsupervised(benchmark: BenchmarkRun | None = None) -> Report:
+    """Report the time and the recovery of codes, clusters and transduction."""
     if machine.version("scikit-learn") is None:
         raise UnknownNameError("this suite needs scikit-learn, which is not installed")
     title = "Whole fits, certificate included. ARI is the adjusted Rand index against the truth."

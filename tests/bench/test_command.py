@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import convexlearn as cl
 from convexlearn.cli.main import app
-from solvers_bench.contestants.ours import AUTO
 from solvers_bench.harness.measure import scores
+from solvers_bench.methods.ours import AUTO
 from solvers_bench.problems.catalogue import FULL
 from solvers_bench.problems.datasets import Adult, Messages
 from solvers_bench.problems.tasks import pose
@@ -25,7 +25,7 @@ SPECS = ROOT / "specs"
 
 
 @pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
+def worker_conditions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 

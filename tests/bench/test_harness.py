@@ -13,22 +13,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from solvers_bench.contestants import own
-from solvers_bench.contestants.base import Contestant, Fit, Library, ladder
 from solvers_bench.harness import plots
-from solvers_bench.harness.benchmark_run import Contest, Settings, Sitting
-from solvers_bench.harness.heats import heats
+from solvers_bench.harness.benchmark_run import BenchmarkRun, ProblemResult, Settings
 from solvers_bench.harness.journal import Journal
+from solvers_bench.harness.rankings import rankings
+from solvers_bench.harness.repeat_timings import repeat_timings
 from solvers_bench.harness.report import escaped
 from solvers_bench.harness.runner import Limits
 from solvers_bench.harness.runs import Job, Run
-from solvers_bench.harness.standings import standings
 from solvers_bench.harness.stopwatch import Overdue, Stopwatch
 from solvers_bench.harness.sweep import fastest_accurate, sweep
+from solvers_bench.methods import our_methods
+from solvers_bench.methods.base import Fit, Library, Method, tolerance_grid
 from solvers_bench.problems.base import Problem, make_spec
 from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK
 from solvers_bench.suites.comparison import compare
-from solvers_bench.suites.focused import columns
+from solvers_bench.suites.side_by_side import columns
 
 TINY = Problem("tiny", make_spec("squared"), rows=30, columns=2)
 NUMPY = Library("numpy", ())
@@ -73,16 +73,16 @@ def test_leaders_are_timed_again_in_turns_and_those_times_count():
     truth, asked = {"auto": 0.2, "lucky": 0.4, "close": 0.25}, []
 
     def execute(job):
-        asked.append((name := job.contestant.name, job.tolerance))
+        asked.append((name := job.method.name, job.tolerance))
         group = "auto" if name == "auto" else "specialists"
         return made_up(name, job.tolerance, truth[name], 1.0, group=group, heat=job.heat)
 
-    jobs = [Job(TINY, Contestant(run.contestant, None, NUMPY), 1e-6) for run in swept]
-    again = heats(jobs, execute, swept, [])
+    jobs = [Job(TINY, Method(run.contestant, None, NUMPY), 1e-6) for run in swept]
+    again = repeat_timings(jobs, execute, swept, [])
     assert asked == [("lucky", 1e-4), ("close", 1e-5), ("auto", 1e-6)] * 3
-    times = {name: each.run.seconds for name, each in standings(swept + again).items()}
+    times = {name: each.run.seconds for name, each in rankings(swept + again).items()}
     assert times == truth | {"far": 0.9}
-    assert heats(jobs, execute, swept, again[:-1]) == again and len(asked) == 10
+    assert repeat_timings(jobs, execute, swept, again[:-1]) == again and len(asked) == 10
 
 
 def test_a_run_must_be_accurate_on_every_data_set_or_point():
@@ -105,14 +105,14 @@ def swept(*names, done=(), race=None, start=0):
 
     def execute(job):
         jobs.append(job)
-        seconds, excess = BEHAVIOURS[job.contestant.name](job.tolerance)
+        seconds, excess = BEHAVIOURS[job.method.name](job.tolerance)
         if seconds > job.allowance(1000):
             return job.overdue(1000)
-        contestant = job.contestant
-        return made_up(contestant.name, job.tolerance, seconds, 1 + excess, group=contestant.group)
+        method = job.method
+        return made_up(method.name, job.tolerance, seconds, 1 + excess, group=method.group)
 
-    ours = Contestant("auto", print, NUMPY, group="auto")
-    peer = Contestant("", print, NUMPY, tolerances=ladder(0, 10), start=start)
+    ours = Method("auto", print, NUMPY, group="auto")
+    peer = Method("", print, NUMPY, tolerances=tolerance_grid(0, 10), start=start)
     entries = [Job(TINY, ours if n == "auto" else replace(peer, name=n), 1e-6) for n in names]
     return sweep(entries, execute, done, race), jobs
 
@@ -120,7 +120,7 @@ def swept(*names, done=(), race=None, start=0):
 @pytest.mark.parametrize("start", [0, 6, 12])
 def test_the_sweep_finds_the_loosest_accurate_tolerance_in_few_runs(start):
     runs, jobs = swept("auto", "peer", start=start)
-    assert standings(runs)["peer"].run.tolerance == pytest.approx(10**-3.5)
+    assert rankings(runs)["peer"].run.tolerance == pytest.approx(10**-3.5)
     assert len(jobs) <= 8
 
 
@@ -129,7 +129,7 @@ def test_one_who_is_alone_goes_on_to_its_tightest_tolerance():
 
 
 def test_a_race_stops_only_those_who_cannot_be_the_fastest_of_their_group():
-    free, raced = (standings(swept("auto", "exact", "slow", race=r)[0]) for r in (None, 2))
+    free, raced = (rankings(swept("auto", "exact", "slow", race=r)[0]) for r in (None, 2))
     assert (str(free["slow"]), str(raced["slow"]), raced["slow"].run.cap) == (
         "timeout",
         "outpaced",
@@ -137,14 +137,14 @@ def test_a_race_stops_only_those_who_cannot_be_the_fastest_of_their_group():
     )
     assert raced["exact"] == free["exact"]
     # Ours sets no pace for a peer.
-    assert standings(swept("auto", "peer", race=2)[0])["peer"].counts
+    assert rankings(swept("auto", "peer", race=2)[0])["peer"].counts
 
 
 def test_an_outpaced_run_is_made_again_when_its_pacemaker_has_gone():
     runs, _ = swept("auto", "exact", "peer", race=2)
-    assert not standings(runs)["peer"].counts
+    assert not rankings(runs)["peer"].counts
     kept = [run for run in runs if run.contestant != "exact"]
-    assert standings(swept("auto", "peer", done=kept, race=2)[0])["peer"].counts
+    assert rankings(swept("auto", "peer", done=kept, race=2)[0])["peer"].counts
 
 
 def test_a_sweep_goes_on_from_wherever_it_was_interrupted():
@@ -200,18 +200,18 @@ def raises(task):
     raise ValueError("no")
 
 
-def contest(calls, problem=TINY, library=NUMPY, **keys):
+def run_calls(calls, problem=TINY, library=NUMPY, **keys):
     """The contest, and the runs that were made for it."""
     made = []
-    entrants = [Contestant(call.__name__, call, library) for call in calls]
-    with closing(Sitting(Settings(progress=made.append, **keys))) as sitting:
-        return sitting.contest(problem, entrants), made
+    methods = [Method(call.__name__, call, library) for call in calls]
+    with closing(BenchmarkRun(Settings(progress=made.append, **keys))) as benchmark:
+        return benchmark.run_problem(problem, methods), made
 
 
 def test_runs_that_go_wrong_are_stopped_and_kept():
     others = multiprocessing.active_children()
     calls = sleeps, is_deaf, dies, raises, doubts, least_squares
-    found = standings(contest(calls, limits=Limits(1, seconds=0.2))[0].runs)
+    found = rankings(run_calls(calls, limits=Limits(1, seconds=0.2))[0].runs)
     statuses = [each.run.status for each in found.values()]
     assert statuses == ["timeout", "timeout", "crashed", "failed", "ok", "ok"]
     assert [found[name].run.claims_success for name in ("doubts", "least_squares")] == [False, True]
@@ -221,13 +221,13 @@ def test_runs_that_go_wrong_are_stopped_and_kept():
 
 
 def test_memory_is_capped():
-    assert contest([hoards], limits=Limits(gigabytes=0.4))[0].runs[0].status == "memory"
+    assert run_calls([hoards], limits=Limits(gigabytes=0.4))[0].runs[0].status == "memory"
 
 
 def test_we_count_only_when_certified():
-    ours = Contestant("convexlearn", least_squares, NUMPY, required_claim="optimal")
-    with closing(Sitting(Settings())) as sitting:
-        assert columns(sitting.contest(TINY, [ours]).runs)["convexlearn"] == "uncertified"
+    ours = Method("convexlearn", least_squares, NUMPY, required_claim="optimal")
+    with closing(BenchmarkRun(Settings())) as benchmark:
+        assert columns(benchmark.run_problem(TINY, [ours]).runs)["convexlearn"] == "uncertified"
 
 
 def test_compiling_is_kept_out_of_the_time():
@@ -236,8 +236,8 @@ def test_compiling_is_kept_out_of_the_time():
     told = []
     watch = Stopwatch(told.append)
     watch.follow_numba()
-    value, lap = watch.time(lambda: numba.njit(lambda x: x + 1)(1), 100)
-    assert value == 2 and lap.compiling > 0
+    value, timing = watch.time(lambda: numba.njit(lambda x: x + 1)(1), 100)
+    assert value == 2 and timing.compiling > 0
     assert told[:2] == [100, None] and told[-1] is None
     with pytest.raises(Overdue):
         watch.time(lambda: time.sleep(600), 0.01)
@@ -245,24 +245,24 @@ def test_compiling_is_kept_out_of_the_time():
 
 def test_the_journal_is_used_only_for_the_same_conditions(tmp_path):
     calls = least_squares, doubts
-    first, made = contest(calls, out=tmp_path)
+    first, made = run_calls(calls, out=tmp_path)
     assert len(made) == 2
-    assert contest(calls, out=tmp_path) == (first, [])
-    again, made = contest(calls, out=tmp_path, redo=["doubts"])
+    assert run_calls(calls, out=tmp_path) == (first, [])
+    again, made = run_calls(calls, out=tmp_path, redo=["doubts"])
     assert [run.contestant for run in made] == ["doubts"]
     assert len({run.sitting for run in again.runs}) == 2
-    assert len(contest(calls[:1], out=tmp_path, limits=Limits(seconds=7))[1]) == 1
-    assert len(contest(calls[:1], replace(TINY, columns=3), out=tmp_path)[1]) == 1
+    assert len(run_calls(calls[:1], out=tmp_path, limits=Limits(seconds=7))[1]) == 1
+    assert len(run_calls(calls[:1], replace(TINY, columns=3), out=tmp_path)[1]) == 1
 
 
 def test_a_missing_peer_is_reported_and_not_charged():
-    found, _ = contest([least_squares], library=Library("no-such-peer", ("no_such_peer",)))
+    found, _ = run_calls([least_squares], library=Library("no-such-peer", ("no_such_peer",)))
     report = compare("", [found], 10)
     assert report.table[0]["fastest specialist"] == "missing no-such-peer"
     assert "specialists" not in report.figures
 
 
-def two_contests():
+def two_results():
     ours = made_up("auto", 1e-6, 0.5, 1.0, group="auto", detail="optimal")
     first = [
         ours,
@@ -279,11 +279,11 @@ def two_contests():
         made_up("peer", 1e-4, 4.0, 1.0),
         made_up("cvxpy-scs", 1e-4, 2.5, 1.0, group="cvxpy"),
     ]
-    return [Contest(replace(TINY, name="a|$\\x$"), first), Contest(TINY, second)]
+    return [ProblemResult(replace(TINY, name="a|$\\x$"), first), ProblemResult(TINY, second)]
 
 
 def test_failures_are_charged_and_claims_are_checked():
-    report = compare("", two_contests(), limit=10)
+    report = compare("", two_results(), limit=10)
     assert [row["CVXPY / auto"] for row in report.table] == ["≥ 20×", "5.00×"]
     assert report.table[0]["CVXPY's best"] == "failed, charged 10 s"
     cvxpy, specialists, routes, _ = report.summary
@@ -298,7 +298,7 @@ def test_failures_are_charged_and_claims_are_checked():
 def test_our_own_failure_is_charged_too():
     runs = [made_up("auto", 1e-6, 0.1, 1.0, status="uncertified", group="auto")]
     runs += [made_up("peer", 1e-3, 2.0, 1.0), made_up("newton", 1e-6, 9.0, 1.0, group="routes")]
-    report = compare("", [Contest(TINY, runs)], limit=10)
+    report = compare("", [ProblemResult(TINY, runs)], limit=10)
     assert (report.table[0]["auto"], report.table[0]["specialist / auto"]) == (
         "uncertified, charged",
         "≤ 0.20×",
@@ -311,11 +311,11 @@ def test_outside_text_is_escaped():
 
 
 def test_plots_are_drawn(tmp_path):
-    contests = two_contests()
-    for name, draw in compare("", contests, 10).plots.items():
+    results = two_results()
+    for name, draw in compare("", results, 10).plots.items():
         draw(tmp_path / name)
     run = made_up("auto", 1e-6, 0.5, 1.0, peak_bytes=10**8)
-    series = {"p": [Contest(TINY, [run], data_bytes=size) for size in (10**6, 10**7)]}
+    series = {"p": [ProblemResult(TINY, [run], data_bytes=size) for size in (10**6, 10**7)]}
     plots.scaling(series, tmp_path / "scaling.png")
     assert [path.read_bytes()[:4] for path in tmp_path.iterdir()] == [PNG] * 3
 
@@ -330,4 +330,4 @@ def test_the_suites_cover_every_family_and_share_no_name():
 def test_our_routes_come_from_the_registry():
     from convexlearn.solvers.registry import SOLVERS
 
-    assert {each.name for each in own()} >= {"auto", "smo", "lbfgs", *SOLVERS}
+    assert {each.name for each in our_methods()} >= {"auto", "smo", "lbfgs", *SOLVERS}

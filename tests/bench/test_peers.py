@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from solvers_bench.contestants import CVXPY, SPECIALISTS, cvxpy_models
-from solvers_bench.contestants.base import UnableError
-from solvers_bench.contestants.crfsuite import CRFSUITE
-from solvers_bench.contestants.ours import AUTO
 from solvers_bench.harness import machine
 from solvers_bench.harness.measure import scores
+from solvers_bench.methods import CVXPY, SPECIALISTS, cvxpy_models
+from solvers_bench.methods.base import UnableError
+from solvers_bench.methods.crfsuite import CRFSUITE
+from solvers_bench.methods.ours import AUTO
 from solvers_bench.problems.base import gaussian, heavy_tailed, make_spec, noisy_labels
 from solvers_bench.problems.catalogue import FULL, HELD_OUT
 from solvers_bench.problems.chains import chain_spec
 from solvers_bench.problems.evaluator import chain_accuracy, objective
 from solvers_bench.problems.generated import Correlated, Text
 from solvers_bench.problems.matrices import COMPLETION
-from solvers_bench.problems.tasks import Task, largest_strength, pose
+from solvers_bench.problems.tasks import Task, lambda_max, pose
 
 EVERY_MODEL = bool(os.environ.get("BENCH_EVERY_MODEL"))
 NAMED = {problem.name: problem for problem in (*FULL, *HELD_OUT)}
@@ -53,7 +53,12 @@ PROBLEMS = [
     plain("plain-crammer-singer", "multiclass_hinge", CLASSES, intercept=False),
     plain("plain-quantile", {"type": "quantile", "tau": 0.8}, heavy_tailed, intercept=False),
     plain("plain-huber", {"type": "huber", "delta": 0.7}, heavy_tailed, intercept=False),
-    Correlated("plain-l1", make_spec("logistic", "l1", intercept=False), noisy_labels, share=0.2),
+    Correlated(
+        "plain-l1",
+        make_spec("logistic", "l1", intercept=False),
+        noisy_labels,
+        strength_fraction=0.2,
+    ),
 ]
 
 
@@ -79,16 +84,16 @@ def proved(name):
     return [cl.solve(spec | options, task.X, task.y).result.objective for spec in specs]
 
 
-def reached(contestant, task, tolerance):
-    task = task.arranged(contestant.layout)._replace(tolerance=tolerance)
+def reached(method, task, tolerance):
+    task = task.arranged(method.layout)._replace(tolerance=tolerance)
     with warnings.catch_warnings(action="ignore"):
-        fit = contestant.call(task._replace(prepared=contestant.prepare(task)))
-    return scores(task, fit._replace(coef=contestant.read(fit.coef)))
+        fit = method.call(task._replace(prepared=method.prepare(task)))
+    return scores(task, fit._replace(coef=method.read(fit.coef)))
 
 
-def installed(contestant):
-    if machine.version(contestant.library.distribution) is None:
-        pytest.skip(f"{contestant.library.distribution} is not installed; see the extra `peers`")
+def installed(method):
+    if machine.version(method.library.distribution) is None:
+        pytest.skip(f"{method.library.distribution} is not installed; see the extra `peers`")
 
 
 @pytest.mark.parametrize("name", [name for name in TASKS if TASKS[name].kind == "linear"])
@@ -120,16 +125,16 @@ def pairs(contestants):
     ]
 
 
-@pytest.mark.parametrize(("contestant", "name"), pairs(SPECIALISTS))
-def test_each_specialist_reaches_the_same_objective(contestant, name):
-    installed(contestant)
-    ladder = contestant.tolerances or (1e-8,)
-    tolerance = ladder[-1] if "adelie" in contestant.name else max(ladder[-1], 1e-8)
-    assert reached(contestant, TASKS[name], tolerance) == pytest.approx(proved(name), 1e-5)
+@pytest.mark.parametrize(("method", "name"), pairs(SPECIALISTS))
+def test_each_specialist_reaches_the_same_objective(method, name):
+    installed(method)
+    tolerance_grid = method.tolerances or (1e-8,)
+    tolerance = tolerance_grid[-1] if "adelie" in method.name else max(tolerance_grid[-1], 1e-8)
+    assert reached(method, TASKS[name], tolerance) == pytest.approx(proved(name), 1e-5)
 
 
 @pytest.mark.parametrize(
-    ("contestant", "name"),
+    ("method", "name"),
     [
         pair
         for pair in pairs(CVXPY)
@@ -138,8 +143,8 @@ def test_each_specialist_reaches_the_same_objective(contestant, name):
         or pair.values[1] in ("median-5k", "hinge-l1")
     ],
 )
-def test_cvxpy_reaches_the_same_objective(contestant, name):
-    assert reached(contestant, TASKS[name], 1e-7) == pytest.approx(proved(name), 1e-5)
+def test_cvxpy_reaches_the_same_objective(method, name):
+    assert reached(method, TASKS[name], 1e-7) == pytest.approx(proved(name), 1e-5)
 
 
 def test_a_solver_without_the_cones_is_unable():
@@ -160,12 +165,12 @@ def test_a_completion_is_scored_from_its_factors():
     assert reached(AUTO, task, 1e-7) == pytest.approx([certified], 1e-6)
 
 
-@pytest.mark.parametrize("name", [each.name for each in PROBLEMS if each.share])
+@pytest.mark.parametrize("name", [each.name for each in PROBLEMS if each.strength_fraction])
 def test_the_largest_strength_is_where_the_coefficients_vanish(name):
     task = TASKS[name]
 
     def size(factor):
-        spec = task.at(factor * largest_strength(task))
+        spec = task.at(factor * lambda_max(task))
         program, coef, _ = cvxpy_models.build(spec, task.X, task.y)
         program.solve(solver="CLARABEL", canon_backend="SCIPY")
         return np.abs(coef.value).max()
@@ -179,8 +184,8 @@ def test_everybody_is_given_the_same_chains(loss):
     X, y = np.column_stack([random.random((20, 5)) < 0.5, np.ones(20)]), np.arange(20) ** 2 % 7 % 3
     spec, groups = chain_spec(loss, 2.0), np.repeat(range(5), np.diff(ends))
     model = cl.solve(spec | {"solve": {"tolerance": 1e-7}}, X, y, groups=groups)
-    for contestant in [AUTO, CRFSUITE][: 1 + (loss == "crf")]:
-        found = reached(contestant, Task(spec, (X, ends), y), 1e-7)
+    for method in [AUTO, CRFSUITE][: 1 + (loss == "crf")]:
+        found = reached(method, Task(spec, (X, ends), y), 1e-7)
         assert found == pytest.approx([model.result.objective], 1e-6)
     if loss == "crf":
         coef = model.coef, *model.structure_weights.values()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers_bench.contestants.base import Contestant, Fit, Library, ladder
+from solvers_bench.methods.base import Fit, Library, Method, tolerance_grid
 from solvers_bench.problems.tasks import Task
 
 
@@ -18,13 +18,15 @@ def _takes(task: Task) -> bool:
 
 
 def _trainer(task: Task) -> Any:
+    """Return a trainer that holds the sequences, with each item as the names of its features."""
     import pycrfsuite
 
-    (X, ends) = task.X
+    X, ends = task.X
     trainer = pycrfsuite.Trainer(verbose=False)
     rows, columns = X.nonzero()
     items = [
-        its.astype(str).tolist() for its in np.split(columns, np.flatnonzero(np.diff(rows)) + 1)
+        features.astype(str).tolist()
+        for features in np.split(columns, np.flatnonzero(np.diff(rows)) + 1)
     ]
     for start, end in pairwise(ends):
         trainer.append(items[start:end], task.y[start:end].astype(str).tolist())
@@ -32,7 +34,7 @@ def _trainer(task: Task) -> Any:
 
 
 def _train(every_weight: bool, task: Task) -> Fit:
-    """It stops on the norm of the gradient; or with a tolerance of zero, as it does by default."""
+    """Train until the gradient's norm is within the tolerance, or at zero by CRFsuite's default."""
     options = {f"feature.possible_{kind}": every_weight for kind in ("states", "transitions")}
     stopping = {"epsilon": task.tolerance, "delta": 0.0} if task.tolerance else {}
     task.prepared.set_params({"c2": task.strength / 2, **options, **stopping})
@@ -43,25 +45,26 @@ def _train(every_weight: bool, task: Task) -> Fit:
 
 
 def _weights(saved: tuple[bytes, int, int]) -> Any:
+    """Return the weights of the features and of the transitions in a saved model."""
     import pycrfsuite
 
-    (content, p, k) = saved
+    content, p, k = saved
     tagger = pycrfsuite.Tagger()
     tagger.open_inmemory(content)
     info = tagger.info()
-    found = (np.zeros((p, k)), np.zeros((k, k)))
-    for matrix, weights in zip(found, (info.state_features, info.transitions), strict=True):
+    matrices = (np.zeros((p, k)), np.zeros((k, k)))
+    for matrix, weights in zip(matrices, (info.state_features, info.transitions), strict=True):
         for (row, column), value in weights.items():
             matrix[int(row), int(column)] = value
-    return found
+    return matrices
 
 
-CRFSUITE = Contestant(
+CRFSUITE = Method(
     "crfsuite",
     partial(_train, True),
     Library("python-crfsuite", ("pycrfsuite",)),
     _takes,
-    ladder(-1, 6),
+    tolerance_grid(-1, 6),
     start=2,
     prepare=_trainer,
     read=_weights,

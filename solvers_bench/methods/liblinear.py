@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers_bench.contestants.base import Contestant, Fit, Library, is_linear, ladder
+from solvers_bench.methods.base import Fit, Library, Method, is_linear, tolerance_grid
 from solvers_bench.problems.tasks import Task
 
 # Its number for the solver of each loss and penalty.
@@ -42,12 +42,14 @@ def _prepare(task: Task) -> Any:
 
 
 def _train(solvers: _Solvers, task: Task) -> Fit:
-    """The binding returns nothing of how it ended, so the claim is read from what it prints."""
+    """Train with LIBLINEAR. The binding does not say how it ended, so what it prints is read."""
     from liblinear.liblinear import PRINT_STRING_FUN, parameter
     from liblinear.liblinearutil import train
 
     options = f"-s {solvers[task.loss, task.penalty]} -c {1 / task.strength} -e {task.tolerance}"
-    options += f" -p {task.spec['loss'].get('epsilon', 0)}" + " -B 1 -R" * task.intercept
+    options += f" -p {task.spec['loss'].get('epsilon', 0)}"
+    if task.intercept:
+        options += " -B 1 -R"
     settings = parameter(options)
     printed = list[bytes]()
     settings.print_func = PRINT_STRING_FUN(printed.append)
@@ -62,13 +64,13 @@ def _train(solvers: _Solvers, task: Task) -> Fit:
     return Fit(weights[:p], weights[p:].sum(), claim)
 
 
-CONTESTANTS = tuple(
-    Contestant(
+BASELINES = tuple(
+    Method(
         f"liblinear-{name}",
         partial(_train, solvers),
         Library("liblinear-official", ("liblinear.liblinearutil",)),
         partial(_takes, solvers),
-        ladder(0, 12),
+        tolerance_grid(0, 12),
         "rows",
         prepare=_prepare,
     )

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from solvers_bench.contestants.base import (
-    Contestant,
+from solvers_bench.methods.base import (
     Fit,
     Library,
-    from_ones,
+    Method,
+    fit_with_intercept_first,
     is_linear,
-    ladder,
-    with_ones,
+    tolerance_grid,
+    with_intercept_column,
 )
 from solvers_bench.problems.tasks import Task
 
@@ -36,8 +36,12 @@ def _fit(task: Task) -> Fit:
         family, y = (sm.Poisson, y) if task.loss == "poisson" else (sm.Logit, np.maximum(y, 0))
         model = family(y, X, check_rank=False)
         fitted = model.fit(method="newton", tol=tolerance, maxiter=1000, disp=False)
-    return from_ones(task, fitted.params)
+    return fit_with_intercept_first(task, fitted.params)
 
 
 _LIBRARY = Library("statsmodels", ("statsmodels.api",))
-CONTESTANTS = (Contestant("statsmodels", _fit, _LIBRARY, _takes, ladder(0, 10), prepare=with_ones),)
+BASELINES = (
+    Method(
+        "statsmodels", _fit, _LIBRARY, _takes, tolerance_grid(0, 10), prepare=with_intercept_column
+    ),
+)

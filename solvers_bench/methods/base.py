@@ -1,4 +1,4 @@
-"""What a contestant is. Each imports its library when called, so a process loads only its own."""
+"""What a method is. Each imports its library when called, so a process loads only its own."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,21 +11,21 @@ from solvers_bench.problems.tasks import Layout, Task
 
 Group = Literal["auto", "routes", "cvxpy", "specialists"]
 UNLIMITED = 10**8  # iterations
-# The words with which a contestant claims success.
+# The words with which a method claims success.
 SUCCESS = ("optimal", "converged")
 SEPARABLE = ("none", "l1", "l2", "elastic_net")
 
 
 class UnableError(Exception):
-    """The contestant cannot express this problem."""
+    """The method cannot express this problem."""
 
 
 class Fit(NamedTuple):
-    """For a path, `coef` and `intercept` have one entry for each strength."""
+    """What a method returns. For a path, `coef` and `intercept` have an entry for each strength."""
 
     coef: Any  # an array, or the two factors of a matrix
     intercept: Any
-    # The contestant's own word for how it ended. A warning about convergence takes it back.
+    # The method's own word for how it ended. A warning about convergence takes it back.
     claim: str = "converged"
     predict: Callable[[Array], Any] | None = None  # where prediction is timed too
     route: str = ""
@@ -33,32 +33,34 @@ class Fit(NamedTuple):
 
 
 class Library(NamedTuple):
-    """Its contestants share a process."""
+    """A distribution whose methods share a process."""
 
     distribution: str
     modules: tuple[str, ...]  # imported before anything is timed
     compiles: bool = False  # with numba
 
 
-def ladder(loosest: int, tightest: int) -> tuple[float, ...]:
-    """From 10^−loosest to 10^−tightest, in half decades."""
+def tolerance_grid(loosest: int, tightest: int) -> tuple[float, ...]:
+    """Return the tolerances from 10^−loosest to 10^−tightest, in half decades."""
     return tuple(10.0 ** (-k / 2) for k in range(2 * loosest, 2 * tightest + 1))
 
 
-def _as_it_is(given: Any) -> Any:
+def _identity(given: Any) -> Any:
     return given
 
 
-def _anything(task: Task) -> bool:
+def _takes_any_task(task: Task) -> bool:
     return True
 
 
 @dataclass(frozen=True)
-class Contestant:
+class Method:
+    """One way to solve problems, which the command line calls a contestant."""
+
     name: str
     call: Callable[[Task], Fit | None]  # all that is timed; None if it fits nothing
     library: Library
-    takes: Callable[[Task], bool] = _anything
+    takes: Callable[[Task], bool] = _takes_any_task
     # From loose to tight. With none it runs once, at the problem's target.
     tolerances: tuple[float, ...] = ()
     layout: Layout | None = None  # by default the problem's own
@@ -66,8 +68,8 @@ class Contestant:
     start: int = 0  # the place among the tolerances at which the sweep starts
     required_claim: str | None = None
     # Neither is timed: putting the data into its own form, and reading the coefficients out of it.
-    prepare: Callable[[Task], Any] = _as_it_is
-    read: Callable[[Any], Any] = _as_it_is
+    prepare: Callable[[Task], Any] = _identity
+    read: Callable[[Any], Any] = _identity
 
 
 def is_linear(
@@ -77,7 +79,10 @@ def is_linear(
     paths: bool = False,
     targets: bool = False,
 ) -> bool:
-    """Whether it is a linear model of these. `paths` allows a path; `targets` asks for several."""
+    """Return whether a task is a linear model with one of these losses and penalties.
+
+    `paths` allows a path of strengths, and `targets` asks for several targets.
+    """
     return (
         task.kind == "linear"
         and task.loss in losses
@@ -88,20 +93,23 @@ def is_linear(
     )
 
 
-def along(task: Task, coefs: Any, intercepts: Any, claim: str = "converged") -> Fit:
-    """From an entry for each of the task's strengths, whether or not they are a path."""
+def fit_of_strengths(task: Task, coefs: Any, intercepts: Any, claim: str = "converged") -> Fit:
+    """Return a fit from an entry for each of the task's strengths, be they a path or one."""
     return Fit(coefs, intercepts, claim) if task.path else Fit(coefs[0], intercepts[0], claim)
 
 
-def by_row(task: Task, support: Any, values: Any) -> Array:
+def coefficient_by_row(task: Task, support: Any, values: Any) -> Array:
+    """Return a dual coefficient for every row, from those of the support vectors."""
     coef = np.zeros(len(task.y))
     coef[support] = values
     return coef
 
 
-class Centred(NamedTuple):
-    """Least squares without its intercept, for path functions that have none. Sparse data are left
-    as they are, and `offsets` tells the function their means."""
+class CentredData(NamedTuple):
+    """Least squares without its intercept, for path functions that have none.
+
+    Sparse data are left as they are, and `offsets` tells the function their means.
+    """
 
     X: Any
     y: Array
@@ -110,7 +118,8 @@ class Centred(NamedTuple):
     y_mean: Any
 
     @classmethod
-    def of(cls, task: Task) -> "Centred":
+    def of(cls, task: Task) -> "CentredData":
+        """Centre a task's data, if it has an intercept."""
         X = task.X
         y = task.y
         p = task.X.shape[1]
@@ -122,15 +131,18 @@ class Centred(NamedTuple):
         return cls(X, np.asfortranarray(y - y.mean(axis=0)), offsets, mean, y.mean(axis=0))
 
     def fit(self, task: Task, coefs: Array) -> Fit:
-        """`coefs` is features by strengths, or outputs by features by strengths."""
-        return along(task, coefs.T, (self.x_mean @ coefs).T * -1 + self.y_mean)
+        """Return the fit with its intercepts put back.
+
+        `coefs` is features by strengths, or outputs by features by strengths.
+        """
+        return fit_of_strengths(task, coefs.T, self.y_mean - (self.x_mean @ coefs).T)
 
 
-def with_ones(task: Task) -> Any:
-    """The features, after a column for the intercept if there is one."""
+def with_intercept_column(task: Task) -> Any:
+    """Return the features, after a column of ones if there is an intercept."""
     return np.column_stack([np.ones(len(task.y)), task.X]) if task.intercept else task.X
 
 
-def from_ones(task: Task, weights: Array, claim: str = "converged") -> Fit:
-    """From the weights on those columns."""
+def fit_with_intercept_first(task: Task, weights: Array, claim: str = "converged") -> Fit:
+    """Return a fit from the weights on the columns of `with_intercept_column`."""
     return Fit(weights[1:], weights[0], claim) if task.intercept else Fit(weights, 0.0, claim)

@@ -19,20 +19,23 @@ _Loss = tuple[cp.Expression, list[cp.Constraint]]
 
 
 def _two_slopes(u: cp.Expression, above: float = 1.0, below: float = 0.0) -> _Loss:
-    """Σ max(above · u, −below · u)."""
+    """Return Σ max(above · u, −below · u), with the constraint on its slack."""
     slack = cp.Variable(u.shape, nonneg=True)
     total = (above + below) * cp.sum(slack)
     return (total - below * cp.sum(u) if below else total), [slack >= u]
 
 
-def _own_class(z: cp.Expression, y: Array) -> cp.Expression:
+def _true_class_scores(z: cp.Expression, y: Array) -> cp.Expression:
     return cp.sum(cp.multiply(indicators(y), z))
 
 
 def _crammer_singer(z: cp.Expression, y: Array) -> _Loss:
-    """One bound for each example, which puts each row of X in the constraints once per class."""
+    """Return the multiclass hinge, with one bound for each example.
+
+    That puts each row of X in the constraints once per class.
+    """
     highest = cp.Variable((len(y), 1))
-    return cp.sum(highest) - _own_class(z, y), [highest >= z + ~indicators(y)]
+    return cp.sum(highest) - _true_class_scores(z, y), [highest >= z + ~indicators(y)]
 
 
 def _squared_hinge(z: cp.Expression, y: Array) -> _Loss:
@@ -65,7 +68,10 @@ def _row_norms(w: cp.Expression, strength: Any) -> cp.Expression:
 
 
 def _group_l2(w: cp.Expression, strength: Any, groups: list[list[str]]) -> cp.Expression:
-    """Groups of one size are the rows of one matrix, which builds far faster than a norm each."""
+    """Return the group lasso's penalty.
+
+    Groups of one size are the rows of one matrix, which builds far faster than a norm for each.
+    """
     columns = group_columns(groups)
     total = cp.Constant(0)
     for size in sorted(set(map(len, columns))):
@@ -86,7 +92,7 @@ LOSSES: dict[str, Callable[..., _Loss]] = {
     "poisson": _poisson,
     "gamma": _gamma,
     "residual_norm": lambda z, y: (cp.norm(cp.vec(z - y, order="F"), 2), []),
-    "softmax": lambda z, y: (cp.sum(cp.log_sum_exp(z, axis=1)) - _own_class(z, y), []),
+    "softmax": lambda z, y: (cp.sum(cp.log_sum_exp(z, axis=1)) - _true_class_scores(z, y), []),
     "multiclass_hinge": _crammer_singer,
 }
 
@@ -100,8 +106,8 @@ REGULARIZERS: dict[str, Callable[..., cp.Expression]] = {
 }
 
 
-def _slopes(spec: Spec, y: Array) -> cp.Variable:
-    """The variable α over which a loss with one kink is the greatest α·(y − z)."""
+def _dual_variable(spec: Spec, y: Array) -> cp.Variable:
+    """Return the variable α over which a loss with one kink is the greatest α·(y − z)."""
     loss = spec["loss"]
     if loss["type"] == "hinge":
         return cp.Variable(len(y), bounds=[np.minimum(y, 0), np.maximum(y, 0)])
@@ -109,28 +115,33 @@ def _slopes(spec: Spec, y: Array) -> cp.Variable:
 
 
 def build_dual(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, cp.Expression]:
-    """For a loss with one kink, and `l1`, `l2` or no penalty. It has a constraint for each feature,
-    not for each example, and the coefficients and the intercept are their multipliers."""
-    alpha = _slopes(spec, y)
+    """Return the dual of a loss with one kink, under `l1`, `l2` or no penalty.
+
+    It has a constraint for each feature, not for each example. The coefficients and the intercept
+    are their multipliers, and are returned too.
+    """
+    alpha = _dual_variable(spec, y)
     p = X.shape[1]
     cost = -y @ alpha
-    pull = np.zeros(p)
+    penalty_dual = np.zeros(p)
     for term in spec.get("regularizer", []):
         if term["type"] == "l1":
-            pull = cp.Variable(p, bounds=[-term["strength"], term["strength"]])
+            penalty_dual = cp.Variable(p, bounds=[-term["strength"], term["strength"]])
         else:
-            pull = cp.Variable(p)
-            cost += cp.sum_squares(pull) / (2 * term["strength"])
-    constraints = [X.T @ alpha == pull] + [cp.sum(alpha) == 0] * spec.get("intercept", True)
+            penalty_dual = cp.Variable(p)
+            cost += cp.sum_squares(penalty_dual) / (2 * term["strength"])
+    constraints = [X.T @ alpha == penalty_dual]
+    if spec.get("intercept", True):
+        constraints.append(cp.sum(alpha) == 0)
     multipliers = [*(each.dual_variables[0] for each in constraints), cp.Constant(0)]
     return cp.Problem(cp.Minimize(cost), constraints), multipliers[0], multipliers[1]
 
 
 def _kernel_dual(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, Any]:
-    """The dual, which has K once and no other matrix. The intercept is a multiplier."""
+    """Return the dual, which has K once and no other matrix. The intercept is a multiplier."""
     strength = spec["regularizer"][0]["strength"]
     K = cp.psd_wrap(rbf(X, X, spec["kernel"]["gamma"]))
-    alpha = _slopes(spec, y)
+    alpha = _dual_variable(spec, y)
     balance = cp.sum(alpha) == 0
     cost = cp.quad_form(alpha, K) / (2 * strength) - y @ alpha
     problem = cp.Problem(cp.Minimize(cost), [balance])
@@ -138,7 +149,7 @@ def _kernel_dual(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Express
 
 
 def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, cp.Expression]:
-    """The problem, with its variables for the coefficients and the intercept."""
+    """Return the problem, with its variables for the coefficients and the intercept."""
     if "kernel" in spec:
         return _kernel_dual(spec, X, y)
     loss = dict(spec["loss"])

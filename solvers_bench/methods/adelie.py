@@ -4,14 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from solvers_bench.contestants.base import (
+from solvers_bench.methods.base import (
     UNLIMITED,
-    Contestant,
     Fit,
     Library,
-    along,
+    Method,
+    fit_of_strengths,
     is_linear,
-    ladder,
+    tolerance_grid,
 )
 from solvers_bench.problems.evaluator import indicators
 from solvers_bench.problems.tasks import Task
@@ -21,7 +21,7 @@ _APPROACH = (16.0, 8.0, 4.0, 2.0)
 
 
 def _takes(paths: bool, task: Task) -> bool:
-    """Its groups are runs of columns."""
+    """Return whether adelie has this model. Its groups must be runs of columns."""
     if is_linear(task, ["squared", "logistic", "poisson"], ["group_l2"], paths):
         return [j for group in task.groups for j in group] == list(range(task.X.shape[1]))
     return (
@@ -42,15 +42,19 @@ def _solve(approach: tuple[float, ...], threaded: bool, task: Task) -> Fit:
         family = ad.glm.multinomial(y)
     elif task.loss == "squared":
         family = (ad.glm.multigaussian if y.ndim > 1 else ad.glm.gaussian)(y)
+    elif task.loss == "poisson":
+        family = ad.glm.poisson(y)
     else:
-        family = ad.glm.poisson(y) if task.loss == "poisson" else ad.glm.binomial(np.maximum(y, 0))
-    firsts = np.array([g[0] for g in task.groups]) if task.penalty == "group_l2" else np.arange(p)
+        family = ad.glm.binomial(np.maximum(y, 0))
+    group_starts = (
+        np.array([g[0] for g in task.groups]) if task.penalty == "group_l2" else np.arange(p)
+    )
     strengths = np.append(np.multiply(approach, task.strength), task.strengths)
     state = ad.grpnet(
         (ad.matrix.sparse if task.is_sparse else ad.matrix.dense)(task.X, n_threads=threads),
         family,
-        groups=firsts,
-        penalty=np.ones(len(firsts)),
+        groups=group_starts,
+        penalty=np.ones(len(group_starts)),
         alpha=task.l1_ratio,
         lmda_path=strengths / y.size,
         intercept=task.intercept,
@@ -64,16 +68,16 @@ def _solve(approach: tuple[float, ...], threaded: bool, task: Task) -> Fit:
     if len(state.lmdas) < len(strengths):
         raise RuntimeError(f"it stopped after {len(state.lmdas)} of {len(strengths)} strengths")
     coefs = state.betas[len(approach) :].toarray().reshape(-1, p, *y.shape[1:])
-    return along(task, coefs, state.intercepts[len(approach) :])
+    return fit_of_strengths(task, coefs, state.intercepts[len(approach) :])
 
 
-CONTESTANTS = tuple(
-    Contestant(
+BASELINES = tuple(
+    Method(
         name,
         partial(_solve, approach, threaded),
         Library("adelie", ("adelie",)),
         partial(_takes, not approach),
-        ladder(3, 18),
+        tolerance_grid(3, 18),
         "columns",
         start=6,
     )

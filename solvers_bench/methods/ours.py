@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers_bench.contestants.base import Contestant, Fit, Group, Library, UnableError, by_row
+from solvers_bench.methods.base import Fit, Group, Library, Method, UnableError, coefficient_by_row
 from solvers_bench.problems.tasks import Task
 
 _LIBRARY = Library("convexlearn", ("convexlearn.public", "scipy.linalg", "scipy.sparse"), True)
@@ -48,23 +48,24 @@ def _fit(task: Task, options: dict[str, Any]) -> Fit:
     else:
         model = cl.solve(spec, task.X, task.y)
         if task.kind == "kernel":
-            coef = by_row(task, model.support, model.dual_coef)
+            coef = coefficient_by_row(task, model.support, model.dual_coef)
             predict = model.predict
         else:
             coef = model.factors if task.kind == "matrix" else model.coef
     return Fit(coef, model.intercept, model.result.status, predict, model.result.solver)
 
 
-def route(solver: str, group: Group = "routes") -> Contestant:
+def route(solver: str, group: Group = "routes") -> Method:
+    """Return the method that solves with convexlearn by the solver of this name."""
     call = partial(_solve, solver)
-    return Contestant(solver, call, _LIBRARY, group=group, required_claim="optimal")
+    return Method(solver, call, _LIBRARY, group=group, required_claim="optimal")
 
 
 AUTO = route("auto", "auto")
 
 
-def routes() -> list[Contestant]:
-    """Every solver in the registry, the native ones first. Those that refuse are `unable`."""
+def routes() -> list[Method]:
+    """Return every solver in the registry, native ones first. Those that refuse are `unable`."""
     from convexlearn.solvers.registry import CONIC, SOLVERS, SPECIALISED
 
     return [*map(route, sorted(dict.fromkeys([*SOLVERS, *SPECIALISED]), key=CONIC.__contains__))]
@@ -76,4 +77,4 @@ def _lower(task: Task) -> None:
     cl.compile(task.spec, task.X, task.y).conic_program()
 
 
-LOWERING = Contestant("convexlearn", _lower, _LIBRARY, group="auto")
+LOWERING = Method("convexlearn", _lower, _LIBRARY, group="auto")

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from solvers_bench.contestants.base import (
+from solvers_bench.methods.base import (
     SEPARABLE,
     UNLIMITED,
-    Centred,
-    Contestant,
+    CentredData,
     Fit,
     Library,
-    along,
+    Method,
+    fit_of_strengths,
     is_linear,
-    ladder,
+    tolerance_grid,
 )
 from solvers_bench.problems.tasks import Task
 
@@ -22,15 +22,15 @@ _ROUNDS = 1000  # of the working set
 
 
 def _takes(task: Task) -> bool:
-    """Its square-root lasso and its groups are for dense data."""
-    dense = is_linear(task, ["residual_norm"], ["l1"], paths=True) or is_linear(
+    """Return whether skglm has this model. Its square-root lasso and groups need dense data."""
+    needs_dense = is_linear(task, ["residual_norm"], ["l1"], paths=True) or is_linear(
         task, ["squared", "logistic"], ["group_l2"], paths=True
     )
     losses = ["squared", "huber", "logistic", "poisson", "gamma"]
     return (
         is_linear(task, losses, SEPARABLE, paths=True)
         or is_linear(task, ["squared"], ["l21"], paths=True, targets=True)
-        or (dense and not task.is_sparse)
+        or (needs_dense and not task.is_sparse)
     )
 
 
@@ -39,8 +39,8 @@ def _has_gram(task: Task) -> bool:
     return tall and not task.is_sparse
 
 
-def _parts(task: Task) -> tuple[Any, Any, Any]:
-    """The solver's class, the datafit, and the penalty as a function of its strength."""
+def _components(task: Task) -> tuple[Any, Any, Any]:
+    """Return the solver's class, the datafit, and the penalty as a function of its strength."""
     from skglm import datafits, penalties, solvers
     from skglm.experimental.sqrt_lasso import SqrtQuadratic
     from skglm.utils.data import grp_converter
@@ -61,42 +61,46 @@ def _parts(task: Task) -> tuple[Any, Any, Any]:
         return solvers.AndersonCD, datafits.Huber(task.spec["loss"]["delta"]), penalty
     if task.loss == "squared":
         return solvers.AndersonCD, datafits.Quadratic(), penalty
-    curved = {"logistic": datafits.Logistic, "poisson": datafits.Poisson, "gamma": datafits.Gamma}
-    return solvers.ProxNewton, curved.get(task.loss, SqrtQuadratic)(), penalty
+    nonquadratic = {
+        "logistic": datafits.Logistic,
+        "poisson": datafits.Poisson,
+        "gamma": datafits.Gamma,
+    }
+    return solvers.ProxNewton, nonquadratic.get(task.loss, SqrtQuadratic)(), penalty
 
 
 def _solve(task: Task) -> Fit:
-    method, datafit, penalty = _parts(task)
+    solver_class, datafit, penalty = _components(task)
     X = task.X
     y = np.asfortranarray(task.y)
-    (n, p) = task.X.shape
-    solver = method(tol=task.tolerance, max_iter=_ROUNDS, fit_intercept=task.intercept)
+    n, p = task.X.shape
+    solver = solver_class(tol=task.tolerance, max_iter=_ROUNDS, fit_intercept=task.intercept)
     w = np.zeros((p + task.intercept, *y.shape[1:]))
     scores = np.zeros(y.shape)
-    found = []
-    worst = 0.0
+    path = []
+    worst_violation = 0.0
     for alpha in task.strengths / (1 if task.loss == "residual_norm" else n):
         # It updates both in place, which warms the next start.
         w, _, violation = solver.solve(X, y, datafit, penalty(alpha), w, scores)
-        found.append(w.copy())
-        worst = max(worst, violation)
-    coefs = np.array(found)
-    claim = "converged" if worst <= task.tolerance else "stopped"
-    return along(task, coefs[:, :p], coefs[:, p:].sum(axis=1), claim)
+        path.append(w.copy())
+        worst_violation = max(worst_violation, violation)
+    coefs = np.array(path)
+    claim = "converged" if worst_violation <= task.tolerance else "stopped"
+    return fit_of_strengths(task, coefs[:, :p], coefs[:, p:].sum(axis=1), claim)
 
 
 def _gram(task: Task) -> Fit:
     from skglm.penalties import L1_plus_L2
     from skglm.solvers import GramCD
 
-    centred = Centred.of(task)
+    centred = CentredData.of(task)
     penalty = L1_plus_L2(task.strength / len(task.y), task.l1_ratio)
     solver = GramCD(max_iter=UNLIMITED, tol=task.tolerance, fit_intercept=False)
     return centred.fit(task, solver.solve(centred.X, centred.y, None, penalty)[0][:, None])
 
 
 _LIBRARY = Library("skglm", ("skglm", "skglm.experimental"), compiles=True)
-CONTESTANTS = (
-    Contestant("skglm", _solve, _LIBRARY, _takes, ladder(0, 12), "columns"),
-    Contestant("skglm-gram", _gram, _LIBRARY, _has_gram, ladder(0, 12), "columns"),
+BASELINES = (
+    Method("skglm", _solve, _LIBRARY, _takes, tolerance_grid(0, 12), "columns"),
+    Method("skglm-gram", _gram, _LIBRARY, _has_gram, tolerance_grid(0, 12), "columns"),
 )

@@ -1,5 +1,4 @@
-"""Training and test files for the data sets that do not come as such, written to a scratch
-folder."""
+"""Training and test files, written to a scratch folder, for data sets that do not come as such."""
 
 import csv
 from collections import Counter
@@ -21,7 +20,10 @@ def _write(path: Path, rows: Iterable[Sequence[object]]) -> str:
 
 
 def by_column(column: str, training: str) -> Callable[[Path, Path], Files]:
-    """The rows with this value in the column are for training, and the column goes."""
+    """Return a function that splits a CSV file by a column, which it leaves out.
+
+    The rows with the value `training` in that column are for training.
+    """
 
     def prepare(source: Path, scratch: Path) -> Files:
         header, *rows = csv.reader(read_lines(source))
@@ -36,6 +38,7 @@ def by_column(column: str, training: str) -> Callable[[Path, Path], Files]:
 
 
 def _pairs(path: Path) -> list[_Pair]:
+    """Return each pair of sentences in a file of XL-WA, with its links between words."""
     rows = (line.lower().split("\t") for line in read_lines(path) if line.strip())
     return [
         (a.split(), b.split(), {tuple(map(int, link.split("-"))) for link in links.split()})
@@ -44,9 +47,12 @@ def _pairs(path: Path) -> list[_Pair]:
 
 
 def alignments(source: Path, scratch: Path) -> Files:
-    """A row for every pair of words of XL-WA. Dice's coefficient comes from the sentences of its
-    three parts, and from no links. The development part is for training, and keeps only one link of
-    a word that has several: the one with the highest coefficient. The test part keeps all."""
+    """Write a row for every pair of words of XL-WA.
+
+    Dice's coefficient comes from the sentences of its three parts, and from no links. The
+    development part is for training, and keeps only one link of a word that has several: the one
+    with the highest coefficient. The test part keeps all.
+    """
     parts = {name: _pairs(source / name) for name in ("train.tsv.gz", "dev.tsv", "test.tsv")}
     sentences = [(set(a), set(b)) for part in parts.values() for a, b, _ in part]
     left, right = (Counter(word for pair in sentences for word in pair[side]) for side in (0, 1))
@@ -71,7 +77,8 @@ def alignments(source: Path, scratch: Path) -> Files:
         for number, (a, b, links) in enumerate(part):
             kept: list[tuple[int, ...]] = []
             for _, i, j in sorted((-dice(a[i], b[j]), i, j) for i, j in links):
-                kept += [(i, j)] * (not one_each or all(i != k and j != m for k, m in kept))
+                if not one_each or all(i != k and j != m for k, m in kept):
+                    kept.append((i, j))
             for i, j in product(range(len(a)), range(len(b))):
                 near = (dice(a[(i + s) % len(a)], b[(j + s) % len(b)]) for s in (0, -1, 1))
                 spelling = SequenceMatcher(None, a[i], b[j]).ratio() ** 2

@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from solvers_bench.contestants.base import (
-    Contestant,
+from solvers_bench.methods.base import (
     Fit,
     Library,
-    from_ones,
+    Method,
+    fit_with_intercept_first,
     is_linear,
-    ladder,
-    with_ones,
+    tolerance_grid,
+    with_intercept_column,
 )
 from solvers_bench.problems.base import Array
 from solvers_bench.problems.tasks import Task
@@ -26,7 +26,7 @@ def _takes(task: Task) -> bool:
 
 
 def _design(task: Task) -> tuple[Array, Array]:
-    X = with_ones(task)
+    X = with_intercept_column(task)
     if task.penalty == "none":
         return X, task.y
     rows = task.pinball[1] * np.eye(X.shape[1])[task.intercept :]
@@ -40,16 +40,18 @@ def _solve(preprocess: bool, task: Task) -> Fit:
     solver = FNBSolver(eps=task.tolerance)
     solver = PreprocessingSolver(solver) if preprocess else solver
     result = solver.solve(*task.prepared, task.pinball[0])
-    return from_ones(task, result.coefficients, "stopped" if result.status else "converged")
+    return fit_with_intercept_first(
+        task, result.coefficients, "stopped" if result.status else "converged"
+    )
 
 
-CONTESTANTS = tuple(
-    Contestant(
+BASELINES = tuple(
+    Method(
         name,
         partial(_solve, preprocess),
         Library("pinball-qr", ("pinball",)),
         _takes,
-        ladder(1, 9),
+        tolerance_grid(1, 9),
         "rows",
         prepare=_design,
     )

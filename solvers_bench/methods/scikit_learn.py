@@ -2,21 +2,21 @@
 
 from functools import partial
 
-from solvers_bench.contestants.base import (
+from solvers_bench.methods.base import (
     UNLIMITED,
-    Centred,
-    Contestant,
+    CentredData,
     Fit,
     Library,
-    by_row,
+    Method,
+    coefficient_by_row,
     is_linear,
-    ladder,
+    tolerance_grid,
 )
-from solvers_bench.contestants.libsvm import CACHE_MEGABYTES, is_svm
+from solvers_bench.methods.libsvm import CACHE_MEGABYTES, is_svm
 from solvers_bench.problems.tasks import Task
 
 _LIBRARY = Library("scikit-learn", ("sklearn.linear_model", "sklearn.svm"))
-_LADDER = ladder(0, 12)
+_TOLERANCES = tolerance_grid(0, 12)
 _CLASSIFYING = ("logistic", "softmax")
 # A Hessian of more columns than this is too large to factorise at every step.
 _WIDEST_HESSIAN = 5000
@@ -30,8 +30,8 @@ def _has_coordinate_descent(task: Task) -> bool:
 def _coordinate_descent(task: Task) -> Fit:
     from sklearn.linear_model import enet_path
 
-    centred = Centred.of(task)
-    (n, p) = task.X.shape
+    centred = CentredData.of(task)
+    n, p = task.X.shape
     _, coefs, _ = enet_path(
         centred.X,
         centred.y,
@@ -82,13 +82,13 @@ def _ridge(task: Task) -> Fit:
 
 
 def _has_linear_svm(task: Task) -> bool:
-    """It would penalise an intercept."""
+    """Return whether a task is a linear SVM with no intercept, which this would penalise."""
     losses = ["hinge", "squared_hinge", "multiclass_hinge", "epsilon_insensitive"]
     return is_linear(task, losses, ["l2"]) and not task.intercept
 
 
 def _linear_svm(task: Task) -> Fit:
-    """Its copy of LIBLINEAR, which unlike the original can be given any number of iterations."""
+    """Fit by its copy of LIBLINEAR, which unlike the original takes any number of iterations."""
     from sklearn.svm import LinearSVC, LinearSVR
 
     options = {"C": 1 / task.strength, "tol": task.tolerance, "max_iter": UNLIMITED}
@@ -111,7 +111,7 @@ def _svc(task: Task) -> Fit:
     )
     model = SVC(C=1 / task.strength, tol=task.tolerance, cache_size=CACHE_MEGABYTES, **kernel)
     dual = model.fit(task.X, task.y).dual_coef_
-    coef = by_row(task, model.support_, (dual.toarray() if task.is_sparse else dual)[0])
+    coef = coefficient_by_row(task, model.support_, (dual.toarray() if task.is_sparse else dual)[0])
     if task.kind == "kernel":
         return Fit(coef, model.intercept_[0], predict=model.predict)
     return Fit(task.X.T @ coef, model.intercept_[0])
@@ -131,19 +131,19 @@ def _quantile(task: Task) -> Fit:
     return Fit(model.fit(task.X, task.y).coef_, model.intercept_)
 
 
-SVC = Contestant("sklearn-svc", _svc, _LIBRARY, is_svm, ladder(1, 9), "rows", start=4)
-LIBLINEAR = Contestant("sklearn-liblinear", _linear_svm, _LIBRARY, _has_linear_svm, _LADDER, "rows")
+SVC = Method("sklearn-svc", _svc, _LIBRARY, is_svm, tolerance_grid(1, 9), "rows", start=4)
+LIBLINEAR = Method("sklearn-liblinear", _linear_svm, _LIBRARY, _has_linear_svm, _TOLERANCES, "rows")
 GLMS = tuple(
-    Contestant(f"sklearn-{s}", partial(_glm, s), _LIBRARY, partial(_has_glm, s), _LADDER, "rows")
+    Method(f"sklearn-{s}", partial(_glm, s), _LIBRARY, partial(_has_glm, s), _TOLERANCES, "rows")
     for s in ("lbfgs", "newton-cg", "newton-cholesky", "saga")
 )
-CONTESTANTS = (
-    Contestant(
-        "sklearn-cd", _coordinate_descent, _LIBRARY, _has_coordinate_descent, _LADDER, "columns"
+BASELINES = (
+    Method(
+        "sklearn-cd", _coordinate_descent, _LIBRARY, _has_coordinate_descent, _TOLERANCES, "columns"
     ),
-    Contestant("sklearn-ridge", _ridge, _LIBRARY, _has_ridge, _LADDER),
+    Method("sklearn-ridge", _ridge, _LIBRARY, _has_ridge, _TOLERANCES),
     *GLMS,
     LIBLINEAR,
     SVC,
-    Contestant("sklearn-quantile", _quantile, _LIBRARY, _has_quantile),
+    Method("sklearn-quantile", _quantile, _LIBRARY, _has_quantile),
 )

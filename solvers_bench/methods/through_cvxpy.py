@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from solvers_bench.contestants import ours
-from solvers_bench.contestants.base import (
+from solvers_bench.methods import ours
+from solvers_bench.methods.base import (
     UNLIMITED,
-    Contestant,
     Fit,
     Library,
+    Method,
     UnableError,
-    along,
+    fit_of_strengths,
     is_linear,
-    ladder,
+    tolerance_grid,
 )
 from solvers_bench.problems.tasks import Task
 
-_LIBRARY = Library("cvxpy", ("cvxpy", "solvers_bench.contestants.cvxpy_models"))
-_LADDER = ladder(0, 10)
+_LIBRARY = Library("cvxpy", ("cvxpy", "solvers_bench.methods.cvxpy_models"))
+_TOLERANCES = tolerance_grid(0, 10)
 # An interior-point method spends most of its time on the first digits, so its sweep starts here.
 _THREE_DIGITS = 6
 _KINKED = ("absolute", "quantile", "hinge")
@@ -36,7 +36,7 @@ def _solve(
 ) -> Fit:
     import cvxpy as cp
 
-    from solvers_bench.contestants.cvxpy_models import build, build_dual
+    from solvers_bench.methods.cvxpy_models import build, build_dual
 
     options = options | dict.fromkeys(tolerances, task.tolerance)
     if threads:
@@ -61,7 +61,7 @@ def _solve(
         coefs.append(np.array(coef.value))
         intercepts.append(np.array(intercept.value))
         claims.add(problem.status)
-    return along(task, coefs, intercepts, ", ".join(sorted(claims)))
+    return fit_of_strengths(task, coefs, intercepts, ", ".join(sorted(claims)))
 
 
 def _has_model(task: Task) -> bool:
@@ -72,31 +72,34 @@ def _has_dual(task: Task) -> bool:
     return is_linear(task, _KINKED, ("none", "l1", "l2"))
 
 
-def _entry(
+def _through(
     name: str, start: int, tolerances: list[str], threads: str | None = None, **options: Any
-) -> Contestant:
-    """`tolerances` and `threads` are the solver's own names for those options."""
+) -> Method:
+    """Return the method that calls a solver through CVXPY.
+
+    `tolerances` and `threads` are the solver's own names for those options.
+    """
     call = partial(_solve, name.partition("-")[0].upper(), tolerances, threads, options)
-    return Contestant(f"cvxpy-{name}", call, _LIBRARY, _has_model, _LADDER, None, "cvxpy", start)
+    return Method(f"cvxpy-{name}", call, _LIBRARY, _has_model, _TOLERANCES, None, "cvxpy", start)
 
 
 _FEASIBILITY = ["primal_feasibility_tolerance", "dual_feasibility_tolerance"]
-_CLARABEL = _entry(
+_CLARABEL = _through(
     "clarabel", _THREE_DIGITS, ["tol_gap_abs", "tol_gap_rel", "tol_feas"], "max_threads"
 )
-_HIGHS_IPM = _entry(
+_HIGHS_IPM = _through(
     "highs-ipm",
     _THREE_DIGITS,
     [*_FEASIBILITY, "ipm_optimality_tolerance"],
     "threads",
     highs_options={"solver": "ipm", "run_crossover": "choose"},
 )
-_HIGHS = _entry("highs", _THREE_DIGITS, _FEASIBILITY, "threads")
+_HIGHS = _through("highs", _THREE_DIGITS, _FEASIBILITY, "threads")
 PRIMAL = (
     _CLARABEL,
-    _entry("ecos", _THREE_DIGITS, ["abstol", "reltol", "feastol"], max_iters=1_000),
-    _entry("scs", 2, ["eps_abs", "eps_rel"], max_iters=UNLIMITED),
-    _entry("osqp", 2, ["eps_abs", "eps_rel"], max_iter=UNLIMITED),
+    _through("ecos", _THREE_DIGITS, ["abstol", "reltol", "feastol"], max_iters=1_000),
+    _through("scs", 2, ["eps_abs", "eps_rel"], max_iters=UNLIMITED),
+    _through("osqp", 2, ["eps_abs", "eps_rel"], max_iter=UNLIMITED),
     _HIGHS,
     _HIGHS_IPM,
 )
@@ -106,9 +109,9 @@ def _is_linear_program(task: Task) -> bool:
     return is_linear(task, _KINKED, ("none", "l1"))
 
 
-def _on_the_dual(entry: Contestant, takes: Any) -> Contestant:
-    call: Any = entry.call
-    return replace(entry, name=f"{entry.name}-dual", call=partial(call, dual=True), takes=takes)
+def _on_the_dual(method: Method, takes: Any) -> Method:
+    call: Any = method.call
+    return replace(method, name=f"{method.name}-dual", call=partial(call, dual=True), takes=takes)
 
 
 DUAL = (
@@ -130,13 +133,13 @@ BRIDGED = tuple(
 
 
 def _lower(backend: str | None, task: Task) -> None:
-    from solvers_bench.contestants.cvxpy_models import build
+    from solvers_bench.methods.cvxpy_models import build
 
     problem, _, _ = build(task.spec, task.X, task.y)
     problem.get_problem_data("CLARABEL", canon_backend=backend)
 
 
 LOWERING = tuple(
-    Contestant(name, partial(_lower, backend), _LIBRARY, group="cvxpy")
+    Method(name, partial(_lower, backend), _LIBRARY, group="cvxpy")
     for name, backend in (("cvxpy", None), ("cvxpy-scipy", "SCIPY"), ("cvxpy-coo", "COO"))
 )

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from solvers_bench.contestants.base import Contestant, Fit, Library, by_row, is_linear, ladder
+from solvers_bench.methods.base import (
+    Fit,
+    Library,
+    Method,
+    coefficient_by_row,
+    is_linear,
+    tolerance_grid,
+)
 from solvers_bench.problems.tasks import Task
 
 # As large as our default memory budget.
@@ -12,9 +19,9 @@ CACHE_MEGABYTES = 2000
 
 
 def is_svm(task: Task) -> bool:
-    """With a free intercept, and the RBF kernel or none."""
-    curved = task.kind == "kernel" and (task.loss, task.penalty) == ("hinge", "l2")
-    return (curved or is_linear(task, ["hinge"], ["l2"])) and task.intercept
+    """Return whether a task is an SVM with a free intercept, and the RBF kernel or none."""
+    has_kernel = task.kind == "kernel" and (task.loss, task.penalty) == ("hinge", "l2")
+    return (has_kernel or is_linear(task, ["hinge"], ["l2"])) and task.intercept
 
 
 def _prepare(task: Task) -> Any:
@@ -33,11 +40,13 @@ def _train(task: Task) -> Fit:
     sign = model.label[0]
     count = model.l
     support = np.array(model.sv_indices[:count]) - 1
-    coef = by_row(task, support, sign * np.array(model.sv_coef[0][:count]))
+    coef = coefficient_by_row(task, support, sign * np.array(model.sv_coef[0][:count]))
     return Fit(coef if task.kind == "kernel" else task.X.T @ coef, -sign * model.rho[0])
 
 
 _LIBRARY = Library("libsvm-official", ("libsvm.svmutil",))
-CONTESTANTS = (
-    Contestant("libsvm", _train, _LIBRARY, is_svm, ladder(1, 9), "rows", start=4, prepare=_prepare),
+BASELINES = (
+    Method(
+        "libsvm", _train, _LIBRARY, is_svm, tolerance_grid(1, 9), "rows", start=4, prepare=_prepare
+    ),
 )

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from solvers_bench.contestants.base import (
+from solvers_bench.methods.base import (
     SEPARABLE,
-    Contestant,
     Fit,
     Library,
+    Method,
     is_linear,
-    ladder,
+    tolerance_grid,
 )
 from solvers_bench.problems.tasks import Task
 
@@ -40,6 +40,6 @@ def _fit(task: Task) -> Fit:
     return Fit(model.coef_, model.intercept_)
 
 
-CONTESTANTS = (
-    Contestant("glum", _fit, Library("glum", ("glum",)), _takes, ladder(0, 12), "columns"),
+BASELINES = (
+    Method("glum", _fit, Library("glum", ("glum",)), _takes, tolerance_grid(0, 12), "columns"),
 )

@@ -1,17 +1,17 @@
-"""From a problem's runs to each contestant's counted time, and to ratios between groups."""
+"""From a problem's runs to each method's counted time, and to ratios between groups."""
 
 import statistics
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from solvers_bench.harness.heats import retimed
+from solvers_bench.harness.repeat_timings import retimed
 from solvers_bench.harness.report import duration, ratio
 from solvers_bench.harness.runs import Run
 from solvers_bench.harness.sweep import error, fastest_accurate
 
 
-class Standing(NamedTuple):
-    """One contestant on one problem."""
+class Ranking(NamedTuple):
+    """How one method did on one problem."""
 
     run: Run  # the one that counts, or else the one that tells why none does
     error: float  # the least that it reached, where no run counts
@@ -19,6 +19,7 @@ class Standing(NamedTuple):
 
     @property
     def competes(self) -> bool:
+        """Whether the method is installed, and can express the problem."""
         return self.run.status not in ("unable", "missing")
 
     def __str__(self) -> str:
@@ -29,16 +30,17 @@ class Standing(NamedTuple):
         return self.run.status
 
 
-def standings(runs: Sequence[Run]) -> dict[str, Standing]:
-    found = {}
+def rankings(runs: Sequence[Run]) -> dict[str, Ranking]:
+    """Return how each method did, by its name, from all the runs of one problem."""
+    ranked = {}
     for name in dict.fromkeys(run.contestant for run in runs):
-        own = [run for run in runs if run.contestant == name and not run.heat]
-        if counted := fastest_accurate(own, runs):
-            found[name] = Standing(retimed(counted, runs), error(counted, runs), True)
+        swept = [run for run in runs if run.contestant == name and not run.heat]
+        if counted := fastest_accurate(swept, runs):
+            ranked[name] = Ranking(retimed(counted, runs), error(counted, runs), True)
         else:
-            tightest = min(own, key=lambda run: run.tolerance)
-            found[name] = Standing(tightest, min(error(run, runs) for run in own), False)
-    return found
+            tightest = min(swept, key=lambda run: run.tolerance)
+            ranked[name] = Ranking(tightest, min(error(run, runs) for run in swept), False)
+    return ranked
 
 
 class Best(NamedTuple):
@@ -54,8 +56,9 @@ class Best(NamedTuple):
         return f"{duration(self.seconds)}, {self.name}"
 
 
-def best_of(found: dict[str, Standing], groups: Collection[str], limit: float) -> Best | None:
-    members = [each for each in found.values() if each.run.group in groups and each.competes]
+def best_of(ranked: dict[str, Ranking], groups: Collection[str], limit: float) -> Best | None:
+    """Return the fastest method of these groups, or None if none of them competes."""
+    members = [each for each in ranked.values() if each.run.group in groups and each.competes]
     counted = [
         Best(each.run.contestant, each.run.seconds, False) for each in members if each.counts
     ]
@@ -64,17 +67,21 @@ def best_of(found: dict[str, Standing], groups: Collection[str], limit: float) -
 
 
 class Ratio(NamedTuple):
-    """A charge above the line makes it a lower bound, and one below an upper bound."""
+    """A ratio of two times.
+
+    It is a lower bound if its numerator was charged the time limit, and an upper bound if its
+    denominator was.
+    """
 
     value: float
     at_least: bool = False
     at_most: bool = False
 
     @classmethod
-    def of(cls, above: Best | None, below: Best | None) -> "Ratio | None":
-        if above is None or below is None:
+    def of(cls, numerator: Best | None, denominator: Best | None) -> "Ratio | None":
+        if numerator is None or denominator is None:
             return None
-        return cls(above.seconds / below.seconds, above.charged, below.charged)
+        return cls(numerator.seconds / denominator.seconds, numerator.charged, denominator.charged)
 
     @classmethod
     def geometric_mean(cls, ratios: Sequence["Ratio"]) -> "Ratio":
@@ -82,9 +89,15 @@ class Ratio(NamedTuple):
         return cls(statistics.geometric_mean(values), any(at_least), any(at_most))
 
     def __str__(self) -> str:
-        return ["", "≥ ", "≤ ", "≈ "][self.at_least + 2 * self.at_most] + ratio(self.value)
+        if self.at_least and self.at_most:
+            return f"≈ {ratio(self.value)}"
+        if self.at_least:
+            return f"≥ {ratio(self.value)}"
+        if self.at_most:
+            return f"≤ {ratio(self.value)}"
+        return ratio(self.value)
 
 
 def claim_is_true(run: Run, runs: Sequence[Run]) -> bool:
-    """Within the tolerance that the run was given, or within the target if that is looser."""
+    """Return whether a run is within its tolerance, or its target if that is looser."""
     return error(run, runs) <= max(run.tolerance, run.target)

@@ -1,6 +1,6 @@
 """ReHLine: dual coordinate descent for piecewise linear-quadratic losses, with no intercept."""
 
-from solvers_bench.contestants.base import UNLIMITED, Contestant, Fit, Library, is_linear, ladder
+from solvers_bench.methods.base import UNLIMITED, Fit, Library, Method, is_linear, tolerance_grid
 from solvers_bench.problems.tasks import Task
 
 # Its name for each loss, and its names for that loss's parameters.
@@ -22,11 +22,13 @@ def _fit(task: Task) -> Fit:
     from rehline import plqERM_Ridge
 
     name, parameters = _LOSSES[task.loss]
-    loss = {"name": name} | {its: task.spec["loss"][own] for its, own in parameters.items()}
+    loss = {"name": name} | {theirs: task.spec["loss"][ours] for theirs, ours in parameters.items()}
     model = plqERM_Ridge(loss, C=1 / task.strength, tol=task.tolerance, max_iter=UNLIMITED)
     return Fit(model.fit(task.X, task.y).coef_, 0.0)
 
 
-CONTESTANTS = (
-    Contestant("rehline", _fit, Library("rehline", ("rehline",)), _takes, ladder(0, 12), "rows"),
+BASELINES = (
+    Method(
+        "rehline", _fit, Library("rehline", ("rehline",)), _takes, tolerance_grid(0, 12), "rows"
+    ),
 )
