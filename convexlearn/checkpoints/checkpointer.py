@@ -24,7 +24,6 @@ from convexlearn.solvers.search import WarmStart
 if TYPE_CHECKING:
     from convexlearn.checkpoints.file import Saved
 
-EVERY = 30.0
 SUFFIX = ".checkpoint"
 # Writing takes at most one part in this many of the time.
 _THRIFT = 20

@@ -71,14 +71,14 @@ class _FoldCommand(NamedTuple):
     setting: int
     first: int
     pickled_spec: bytes
-    keeps: bool
+    keeps_task: bool
     regularizer: int | None
     strengths: list[float]
 
 
 class _FoldResult(NamedTuple):
     scores: list[float]
-    unproved: int
+    n_unproved: int
     failure: Exception | None
     metric: str | None
 
@@ -104,21 +104,21 @@ def _advance(shared: _SharedFolds, command: _FoldCommand) -> _FoldResult:
     if fits is None or place != (command.setting, command.first):
         spec = pickle.loads(command.pickled_spec)
         fold = folds[command.fold]
-        fits = FoldFits(task, spec, fold, Scorer(task), budget.beside(), command.keeps)
+        fits = FoldFits(task, spec, fold, Scorer(task), budget.beside(), command.keeps_task)
     fits.scores = []
-    fits.unproved = 0
+    fits.n_unproved = 0
     with solve_conditions(None, Budget(), math.inf):
         fits.advance(command.regularizer, command.strengths, lambda: None)
     shared.fits_by_fold[command.fold] = (command.setting, command.first + len(fits.scores)), fits
-    return _FoldResult(fits.scores, fits.unproved, fits.failure, fits.judge.metric)
+    return _FoldResult(fits.scores, fits.n_unproved, fits.failure, fits.scorer.metric)
 
 
 def _take_result(fits: FoldFits, result: _FoldResult) -> None:
     """Add what a worker found to the client's record of a fold."""
     fits.scores = fits.scores + result.scores
-    fits.unproved += result.unproved
+    fits.n_unproved += result.n_unproved
     fits.failure = result.failure
-    fits.judge.metric = fits.judge.metric or result.metric
+    fits.scorer.metric = fits.scorer.metric or result.metric
 
 
 def _stop(name: str) -> None:
@@ -174,7 +174,7 @@ class DistributedFolds:
                 fold.advance(index, stretch, lambda: None)
             elif stretch:
                 commands[k] = _FoldCommand(
-                    k, setting, len(fold.scores), spec, fold.keeps, index, stretch
+                    k, setting, len(fold.scores), spec, fold.keeps_task, index, stretch
                 )
         while commands and not self._is_spent():
             workers = workers_of(self._client, self._is_spent)

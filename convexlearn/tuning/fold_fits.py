@@ -57,14 +57,14 @@ class FoldFits:
     """
 
     def __init__(
-        self, whole: Task, spec: Spec, fold: Fold, judge: Scorer, budget: Budget, keeps: bool
+        self, whole: Task, spec: Spec, fold: Fold, scorer: Scorer, budget: Budget, keeps_task: bool
     ) -> None:
-        """If it `keeps` its task between calls, each call starts where the last one ended."""
+        """With `keeps_task`, each call of `advance` starts where the last one ended."""
         self._whole = whole
         self.spec = spec
         self._fold = fold
-        self.keeps = keeps
-        self.judge = judge
+        self.keeps_task = keeps_task
+        self.scorer = scorer
         self._budget = budget
         self._task: CompiledTask | None = None
         self._start: WarmStart[Any] | None = None
@@ -72,7 +72,7 @@ class FoldFits:
         self._has_lost_quick_path = False
         self.scores: list[float] = []
         # How many of the scored fits were not proved optimal.
-        self.unproved = 0
+        self.n_unproved = 0
         # Why its later candidates have no score.
         self.failure: Exception | None = None
 
@@ -110,7 +110,7 @@ class FoldFits:
         for point in points(task, index, remaining, self._budget, self._start):
             self._score(point.task, point.outcome)
             on_scored()
-        if self.keeps:
+        if self.keeps_task:
             is_finite = math.isfinite(point.outcome.certificate.objective)
             self._task = point.task
             self._start = point.outcome.start if is_finite else None
@@ -127,14 +127,14 @@ class FoldFits:
             batch = remaining[:_STRENGTHS_AT_ONCE]
             held_out_scores = quick.scores(batch)
             for scores in held_out_scores:
-                self.scores.append(self.judge.of_scores(task, scores))
+                self.scores.append(self.scorer.of_scores(task, scores))
                 on_scored()
             del remaining[: len(held_out_scores)]
             if len(held_out_scores) < len(batch):
                 quick = None
                 self._has_lost_quick_path = True
-        self._task = task if self.keeps else None
-        self._quick = quick if self.keeps else None
+        self._task = task if self.keeps_task else None
+        self._quick = quick if self.keeps_task else None
         return [] if self._budget.spent else remaining
 
     def _compile(self, index: int | None, strength: float) -> CompiledTask:
@@ -150,5 +150,5 @@ class FoldFits:
         if record.result.status != "optimal":
             if self._budget.spent:
                 return
-            self.unproved += 1
-        self.scores.append(self.judge.score(task, record))
+            self.n_unproved += 1
+        self.scores.append(self.scorer.score(task, record))

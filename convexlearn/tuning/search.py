@@ -225,7 +225,7 @@ class _GridSearch:
                 strengths = strengths + further
                 self._n_total += len(further) * len(fits)
         self.scored += scored
-        self.n_unproved += sum(fold.unproved for fold in fits)
+        self.n_unproved += sum(fold.n_unproved for fold in fits)
         self.failures += [(k, fold.failure) for k, fold in enumerate(fits, 1) if fold.failure]
 
     def _start_folds(
@@ -241,7 +241,7 @@ class _GridSearch:
             fold = FoldFits(self.task, spec, rows, self.scorer, budget, self._keeps_tasks)
             # Saved scores are of use only on the same grid.
             key = f"{number}/{k}/{strengths[0]:.3g}-{strengths[-1]:.3g}"
-            scores, fold.unproved = saved.get(key, ([], 0))
+            scores, fold.n_unproved = saved.get(key, ([], 0))
             fold.scores = scores.copy()
             self._n_done += len(scores)
             fits.append(fold)
@@ -290,7 +290,9 @@ class _GridSearch:
                 self._counter(self._n_done, self._n_total)
         # A failure is not kept, but met again.
         if self._checkpointer is not None and fold.failure is None:
-            self._checkpointer.note_fold(key, fold.scores.copy(), fold.unproved, self.scorer.metric)
+            self._checkpointer.note_fold(
+                key, fold.scores.copy(), fold.n_unproved, self.scorer.metric
+            )
 
     def _candidates(
         self, setting: dict[Key, Any], strengths: list[float], fits: list[FoldFits]

@@ -326,6 +326,8 @@ def test_up_to_ten_whole_numbers_are_all_tried():
         ({"outputs": {"class_weight": {"lone": 5}}}, 0),
         ({"regularizer": {"type": "l2", "strength": [1, 9], "weights": {"c=rare": 2}}}, 0),
         ({"features": {"columns": "t", "expand": {"type": "spline", "knots": [5, 55]}}}, 0),
+        ({"features": [{"columns": "c", "reference": "rare"}, {}]}, 0),
+        ({"constraints": {"type": "bounds", "lower": {"c=rare": 0, "t": -9}}}, 0),
         ({"constraints": {"type": "bounds", "lower": 0, "features": "c=rare"}}, 1),
     ],
 )
