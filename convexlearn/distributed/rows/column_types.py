@@ -121,15 +121,14 @@ def _count_dates(column: TextColumn) -> int:
     """Return how many rows of a text column look like dates."""
     reading = column._reading
     if column.dates is not None:
-        return int((~reading.missing & ~column.dates._is_stray)[reading.codes].sum())
-    if not any(
-        parse_date(reading.texts[i].strip()) for i in np.flatnonzero(reading.words)[:DATE_PROBES]
-    ):
+        is_date = ~reading.missing & ~column.dates._is_stray
+        return int(is_date[reading.codes].sum())
+    probes = np.flatnonzero(reading.words)[:DATE_PROBES]
+    if not any(parse_date(reading.texts[i].strip()) for i in probes):
         return 0
     parsed = (parse_date(text.strip()) for text in reading.texts)
-    return int(
-        np.array([bool(each and each.kind != "part") for each in parsed])[reading.codes].sum()
-    )
+    is_date = np.array([bool(date and date.kind != "part") for date in parsed])
+    return int(is_date[reading.codes].sum())
 
 
 def pool_profiles(partitions: Sequence[ColumnProfile]) -> ColumnProfile:
@@ -149,8 +148,11 @@ def pool_profiles(partitions: Sequence[ColumnProfile]) -> ColumnProfile:
     )
     n_dates = sum(each.n_dates for each in partitions)
     # Where most values are dates, a partition of nothing but dates has no stray value.
+    are_most_dates = 2 * n_dates >= n_present
     strays = (
-        e.stray_error for e in partitions if 2 * n_dates < n_present or e.n_dates < e.n_present
+        each.stray_error
+        for each in partitions
+        if not are_most_dates or each.n_dates < each.n_present
     )
     return ColumnProfile(
         "text",
