@@ -123,7 +123,7 @@ def test_a_part_that_changes_after_it_was_listed_is_refused(tmp_path):
     (tmp_path / "longer.csv").write_text("x,y\n1,2\n3,4\n")
     os.utime(tmp_path / "rewritten.csv", (0, rewritten.stamp.seen + 1))
     os.utime(tmp_path / "copied.csv", (0, copied.stamp.seen - 60))
-    assert copied.table(read_table).n_rows == 1
+    assert read_table(copied).n_rows == 1
     for piece in (longer, rewritten):
         with pytest.raises(cl.DataError, match="changed while its rows were in use"):
             read_table(piece)
