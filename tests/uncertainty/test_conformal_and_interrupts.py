@@ -14,8 +14,7 @@ from sklearn.base import clone
 import convexlearn as cl
 from convexlearn import pipeline
 from convexlearn.uncertainty.estimation import bootstrap
-from tests.conftest import FIXTURES
-from tests.support.uncertainty_cases import frame, spec_of
+from tests.support.uncertainty_cases import FIXTURES, frame, spec_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
 

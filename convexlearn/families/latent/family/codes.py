@@ -38,7 +38,7 @@ from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import Incumbent, WarmStart
 from convexlearn.spec.latent import loss_on_features
-from convexlearn.spec.spec import Spec
+from convexlearn.spec.spec import Spec, error_in
 
 DEGENERATE = (
     "With `l1` codes and a dictionary of any size, the optimum gives each example an atom of its "
@@ -57,6 +57,8 @@ class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
 
     @classmethod
     def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        if spec.solve.form == "kernel":
+            raise error_in(spec, "Codes have no kernel form. Use `form: auto`.", "solve", "form")
         task, everyone = prepare_latent(spec, data)
         problem, columns = formulate_codes(task, everyone)
         if task.schema.kind == "codes" and has_l1_codes(spec):
@@ -116,11 +118,6 @@ class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
 
     def solvers(self) -> list[Solver[Reconstruction, CodesPoint]]:
         return [CodesSplitting(self.spec.solve.memory)]
-
-    def why_unsupported(self, solver: Solver[Reconstruction, CodesPoint]) -> str | None:
-        if self.spec.solve.form == "kernel":
-            return "codes have no kernel form"
-        return solver.why_unsupported(self.problem)
 
     def _unbounded_columns(self) -> list[str]:
         """Return the names of the columns whose intercept would grow without bound."""
