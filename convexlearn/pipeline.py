@@ -156,11 +156,11 @@ def _with_metrics_and_duals(
 def evaluate(model: ModelState, given: FitArguments, stated: Data | None = None) -> Evaluation:
     """Return a model's metrics on labelled rows. `stated` has any options for reading them."""
     from convexlearn.distributed.evaluation import evaluate_by_partition, is_evaluated_by_partition
-    from convexlearn.fitted.evaluation import evaluate_in_memory
+    from convexlearn.evaluation.saved_model import evaluate_in_memory
     from convexlearn.uncertainty.estimation.metrics import uncertainty_metrics
 
     spec, given = with_names(model.spec, given)
-    model = replace(model, spec=spec)
+    model = model.with_predictor(spec=spec)
     if is_evaluated_by_partition(model, given.data):
         return evaluate_by_partition(model, given, stated)
     return evaluate_in_memory(model, given, stated, uncertainty_metrics)

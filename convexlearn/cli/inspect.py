@@ -9,7 +9,8 @@ from convexlearn.cli.read_options import read_options, suggesting_set
 from convexlearn.cli.terminal import warn
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.fitted import file
-from convexlearn.fitted.summary import certificate_lines, evaluation_lines
+from convexlearn.model.result_tables import certificate_table, evaluation_table
+from convexlearn.model.tables import text_lines
 from convexlearn.pipeline import compile_task
 from convexlearn.printable import printable
 from convexlearn.spec.spec import Spec, files_of, read_spec
@@ -46,7 +47,11 @@ def evaluate(model: Path, data: Path, settings: list[str], as_json: bool) -> Non
     with suggesting_set():
         evaluation = pipeline.evaluate(file.read(model), FitArguments(data), stated)
     warn(evaluation.warnings)
-    print(dumps(asdict(evaluation)) if as_json else "\n".join(evaluation_lines(evaluation)))
+    print(
+        dumps(asdict(evaluation))
+        if as_json
+        else "\n".join(text_lines(evaluation_table(evaluation)))
+    )
 
 
 def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
@@ -57,7 +62,11 @@ def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
     if as_json:
         print(dumps(asdict(verification)))
     else:
-        print("\n".join([*certificate_lines(verification), *map(printable, verification.notes)]))
+        print(
+            "\n".join(
+                [*text_lines(certificate_table(verification)), *map(printable, verification.notes)]
+            )
+        )
     if verification.status == "optimal":
         return 0
     message = "The model is not proved optimal for this spec and its data."

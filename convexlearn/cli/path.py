@@ -10,19 +10,16 @@ from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import live_progress, report_no_solution, warn
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import InfeasibleError, SpecError, UnboundedError
-from convexlearn.families.latent.predictor.showing import column_names
 from convexlearn.fitted.as_json import as_json
 from convexlearn.fitted.path import RegularizationPath
-from convexlearn.model.numerals import figure
+from convexlearn.fitted.summary import path_table
 from convexlearn.model.state import ModelState
+from convexlearn.model.tables import column_lines
 from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 from convexlearn.tuning.path import TracedPath, spec_for_path, trace
 from convexlearn.tuning.strengths import StrengthGrid, grid_of
-
-# The table shows the first of these that the model has, and otherwise its first metric.
-_HEADLINES = ("pinball", "accuracy", "rmse")
 
 
 def grid_from(
@@ -62,19 +59,17 @@ def run(
     warn(each for each in traced.warnings if each not in task.warnings)
     if out is not None:
         _write_points(traced, out)
-    print(dumps(_json_of(traced, grid)) if wants_json else _text_of(traced))
+    if wants_json:
+        print(dumps(_json_of(traced, grid)))
+    else:
+        print("\n".join(column_lines(path_table(traced.strengths, traced.records))))
     return 0 if traced.status == "optimal" else 4
 
 
 def _model_size(record: ModelState) -> dict[str, int]:
     """Return the model's rank, support vectors or nonzeros, under the name of that measure."""
-    singular_values = record.singular_values()
-    if singular_values is not None:
-        return {"rank": len(singular_values)}
-    if record.machine is not None:
-        return {"support_vectors": len(record.coef)}
-    shared = record.structured.shared if record.structured else ()
-    return {"nonzeros": int(np.count_nonzero(record.stated_coef()) + np.count_nonzero(shared))}
+    key, value = record.predictor.size()
+    return {key: value}
 
 
 def _json_of(traced: TracedPath, grid: StrengthGrid) -> dict[str, Any]:
@@ -90,26 +85,6 @@ def _json_of(traced: TracedPath, grid: StrengthGrid) -> dict[str, Any]:
     }
 
 
-def _text_of(traced: TracedPath) -> str:
-    """Return a table for the terminal, with a row for each point."""
-    first = traced.records[0]
-    available = first.result.metrics["train"]
-    metric = next((name for name in (*_HEADLINES, *available) if name in available), "")
-    samples = list(first.result.metrics) if metric else []
-    (size_name,) = _model_size(first)
-    heading = ["strength", size_name.replace("_", " "), "objective", "gap", "status"]
-    rows = [heading + [f"{sample} {metric}" for sample in samples]]
-    for strength, record in zip(traced.strengths, traced.records, strict=True):
-        result = record.result
-        (size,) = _model_size(record).values()
-        row = [figure(strength, ".5g"), f"{size:,}"]
-        row += [figure(result.objective, ".8g"), figure(result.gap, ".1e"), result.status]
-        row += [figure(result.metrics[sample].get(metric), ".5g") for sample in samples]
-        rows.append(row)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("   ".join(map(str.rjust, row, widths)) for row in rows)
-
-
 def _write_points(traced: TracedPath, out: Path) -> None:
     """Write a row for each point: its figures, its intercepts, and any coefficients."""
     path = RegularizationPath(traced.strengths, traced.records)
@@ -118,10 +93,11 @@ def _write_points(traced: TracedPath, out: Path) -> None:
     names = ["strength", *_model_size(first), "objective", "gap", "status"]
     names += [f"{sample}_{name}" for sample, name in metrics]
     numbers = path.intercepts.reshape(len(path), -1)
-    if first.latent is None:
+    intercept_names = first.predictor.intercept_names
+    if intercept_names is None:
         names += _for_each_output(["intercept"], first, numbers.shape[1])
     else:
-        names += [f"intercept[{name}]" for name in column_names(first)]
+        names += [f"intercept[{name}]" for name in intercept_names]
     if path.coefs is not None:
         features = first.features.names
         if first.spec.structure == "custom":

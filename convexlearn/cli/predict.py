@@ -20,10 +20,9 @@ from convexlearn.cli.table_output import is_parquet, write_batches, write_recons
 from convexlearn.cli.terminal import warn, warn_if_a_part
 from convexlearn.data import Table, label_text
 from convexlearn.data.parts import condensed_warnings
-from convexlearn.families.latent.predictor.methods import reconstruction
-from convexlearn.families.structured.layouts.base import Decoded
 from convexlearn.fitted import file
 from convexlearn.model.batches import tables_in
+from convexlearn.model.predictor import Decoded
 from convexlearn.model.state import ModelState
 from convexlearn.printable import printable, spreadsheet_text
 from convexlearn.uncertainty.prediction.showing import uncertainty_columns
@@ -49,7 +48,7 @@ def run(
     if reconstruct:
         with suggesting_set():
             table = record.open(data, stated=stated)
-            values = reconstruction(record, table)
+            values = record.reconstruct(table)
         warn(table.warnings + table.gaps())
         write_reconstruction(out, record.features.names, values.tolist(), escape)
         return
@@ -121,7 +120,7 @@ def _prediction_columns(
         columns = _named_columns("", schema.texts, predictions)
     else:
         best = scores if scores.ndim == 1 else scores.max(axis=1)
-        if record.structured and scores.ndim == 2:
+        if record.spec.structure and scores.ndim == 2:
             best = scores[decoded.predictions[:, None] == np.array(schema.names)]
         columns = [("prediction", predictions), ("score", best)]
     if scores.ndim == 2:

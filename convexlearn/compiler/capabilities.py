@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
@@ -14,6 +14,9 @@ from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.solvers.search import WarmStart
+
+if TYPE_CHECKING:
+    from convexlearn.model.charts import Chart
 
 
 @runtime_checkable
@@ -104,3 +107,11 @@ class HasCurvature(Protocol):
 
         Raise a SpecError if only the fit shows that this takes over `max_coefficients`.
         """
+
+
+@runtime_checkable
+class HasCharts(Protocol):
+    """A family with charts for the report that need its problem as well as its predictor."""
+
+    def charts(self, model: ModelState) -> list[Chart]:
+        """Return the charts of a model that was fitted to this task."""

@@ -109,6 +109,13 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
     def recertify(self, model: ModelState) -> Recertified:
         """Certify the point that a saved model holds."""
 
+    def differences(self, model: ModelState) -> list[str]:
+        """Name the parts of its predictor that are not this task's, and that no proof covers.
+
+        The spec, the features and the kernel are compared for every family.
+        """
+        return []
+
     @property
     def has_bound(self) -> bool:
         """Whether a lower bound can be proved, which an approximate oracle rules out."""

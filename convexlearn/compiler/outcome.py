@@ -6,17 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate
-from convexlearn.families.latent.predictor.clusters import Clusters
-from convexlearn.families.latent.predictor.codes import Codes
-from convexlearn.features.factors import Factors
-from convexlearn.features.fitted import Features
-from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.relaxation import Relaxation
-from convexlearn.model.result import Status
-from convexlearn.model.schema import OutputSchema
-from convexlearn.model.state import Structured
+from convexlearn.model.predictor import Predictor
+from convexlearn.model.result import Relaxation, Status
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget, SolverInfo
 from convexlearn.solvers.search import WarmStart
@@ -30,8 +23,7 @@ class SolveResult:
     certificate: Certificate
     # Whether a minimiser is known to exist.
     attained: bool
-    coef: Array | Factors
-    intercept: Entrywise
+    predictor: Predictor
     duals: dict[str, Array]
     found_by: SolverInfo
     certify_seconds: float
@@ -44,17 +36,9 @@ class SolveResult:
     limit: str = ""
     # The training rows' features times the coefficients, where they are known already.
     products: Array | None = None
-    machine: KernelExpansion | None = None
-    # The task's, with those that boosting has found.
-    features: Features | None = None
-    structured: Structured | None = None
-
     # What a solve at another strength may start from.
     start: WarmStart[Any] | None = None
     relaxation: Relaxation | None = None
-    latent: Codes | Clusters | None = None
-    # In place of the task's, where the fit decides how many outputs there are.
-    schema: OutputSchema | None = None
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:

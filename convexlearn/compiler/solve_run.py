@@ -60,20 +60,13 @@ def record_of(
         tuning=task.tuning,
         relaxation=outcome.relaxation,
     )
-    return ModelState(
-        spec,
-        outcome.features or task.features,
-        outcome.schema or task.schema,
-        task.training.offset is not None,
-        outcome.coef,
-        outcome.intercept,
-        outcome.duals,
-        result,
-        outcome.machine,
-        outcome.structured,
-        dialect=task.training.dialect(task.features.columns),
-        latent=outcome.latent,
-    )
+    predictor = outcome.predictor
+    if predictor.spec is not spec:
+        # It was solved as part of another problem, or at another tolerance.
+        predictor = replace(predictor, spec=spec)
+    has_offset = task.training.offset is not None
+    dialect = task.training.dialect(task.features.columns)
+    return ModelState(predictor, result, outcome.duals, has_offset, dialect)
 
 
 def with_caveats(task: CompiledTask, outcome: SolveResult) -> SolveResult:

@@ -172,7 +172,11 @@ def in_bases_of(model: ModelState, features: Features) -> ModelState:
     whose features are not these, or whose basis does not follow from its anchors, stays as it is.
     """
     saved = model.features
-    if saved.names != features.names or saved.spans != features.spans or model.machine is not None:
+    if (
+        saved.names != features.names
+        or saved.spans != features.spans
+        or not model.predictor.is_linear
+    ):
         return model
     for j, (part, other) in enumerate(zip(saved.parts, features.parts, strict=True)):
         if _recipe(part) != _recipe(other) and _are_alike(part, other):
@@ -215,7 +219,7 @@ def _agree(saved: SparseMatrix | None, made: SparseMatrix | None) -> bool:
 def _moved(model: ModelState, index: int, old: Expanded, new: Expanded) -> ModelState:
     """Return the model with one part replaced. The stated coefficients need long decimals."""
     span = model.features.spans[index]
-    coef = model.dense_coef().copy()
+    coef = model.affine.dense_coef().copy()
     exact = decimals(np.concatenate([coef[span], np.asarray(model.intercept)[None]]))
     with long_decimals():
         if (recipe := _recipe(old)) and (change := old.exact_change(*recipe)):
@@ -229,7 +233,8 @@ def _moved(model: ModelState, index: int, old: Expanded, new: Expanded) -> Model
     intercept = moved[-1] if coef.ndim > 1 else float(moved[-1])
     features = replace(model.features, parts=parts)
     duals = model.duals | _rotated_duals(model, span, _rotation(new) @ _rotation(old).T)
-    return replace(model, features=features, coef=coef, intercept=intercept, duals=duals)
+    model = model.with_predictor(features=features, coef=coef, intercept=intercept)
+    return replace(model, duals=duals)
 
 
 def _rotation(part: Expanded) -> SparseMatrix:

@@ -24,7 +24,7 @@ JOINED_BYTES = 100_000_000
 def is_evaluated_by_partition(model: ModelState, data: Any) -> bool:
     """Return whether these data are to be evaluated one partition at a time, and can be."""
     spec = model.spec
-    is_linear = not (model.machine or model.latent or model.uncertainty_model)
+    is_linear = model.predictor.is_linear and model.uncertainty_model is None
     if not is_linear or model.schema.kind not in ("single", "classes", "shares"):
         return False
     if spec.structure and (spec.structure != "sequence" or not spec.solve.on_dask):

@@ -26,7 +26,7 @@ def distributed_metrics(model: ModelState, rows: EncodedPartitions) -> dict[str,
     """Return the metrics of a model with one target for each row, or of a chain."""
     # The model travels to the workers, who have no use for its duals.
     model = replace(model, duals={}, result=replace(model.result, duals=None))
-    if model.structured is not None:
+    if model.spec.structure is not None:
         return defined(_pooled_means(rows.map(_chain_metrics, model)))
     with np.errstate(all="ignore"):
         sums = reduce(lambda a, b: a.merged(b), _sums_by_partition(model, rows))
@@ -65,11 +65,11 @@ class _WeightedMean(NamedTuple):
 
 def _chain_metrics(rows: EncodedPartition, model: ModelState) -> dict[str, _WeightedMean]:
     """Return a partition's metrics, each with the weight of the items, examples or spans in it."""
-    assert model.structured is not None and rows.places is not None
+    assert rows.places is not None
     table, truth = rows.table_and_truth()
     places = rows.places
     decoded = model.decode(table, model.scores_at(rows.inputs, rows.offset))
-    metrics = model.structured.layout.measure(table, truth, decoded, rows.weight)
+    metrics = model.decoder.measure_decoded(table, truth, decoded, rows.weight)
     weights = dict.fromkeys(metrics, rows.weight.sum())
     first_items = places.rows[places.ends[:-1]]
     weights["example_accuracy"] = rows.weight[first_items].sum()

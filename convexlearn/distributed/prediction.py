@@ -19,10 +19,10 @@ def prototype(record: ModelState, output: Output) -> np.ndarray | None:
     has_one_score = schema.kind in ("single", "tasks", "matrix")
     scores = np.zeros((1,) if has_one_score else (1, schema.n_outputs))
     if output == "prediction":
-        return record.predictions(scores)[:0]
-    if output == "score" or (record.structured and record.spec.loss.type == "crf"):
+        return record.predictor.predictions(scores)[:0]
+    if output == "score" or (record.spec.structure and record.spec.loss.type == "crf"):
         return scores[:0]
-    probabilities = None if record.structured else record.probabilities(scores)
+    probabilities = None if record.spec.structure else record.predictor.probabilities(scores)
     return None if probabilities is None else probabilities[:0]
 
 
@@ -71,7 +71,7 @@ def lazily(
     schema = record.schema
     names = output if empty.ndim == 1 else schema.names or schema.classes
     task = _PartitionPredictor(predict, empty, names)
-    if record.structured is not None:
+    if record.spec.structure is not None:
         _check_sequences_are_whole(record, data, row_arguments[1], is_frame)
     if is_frame:
         meta = task(data._meta, None, None)

@@ -1,77 +1,75 @@
-"""A fitted model's metrics on its task's rows."""
+"""A fitted model's scores and metrics on its task's rows."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
-from convexlearn.families.latent.predictor.clusters import Clusters
-from convexlearn.families.latent.predictor.codes import Codes, of_reconstruction
-from convexlearn.families.structured.layouts.base import Truth
-from convexlearn.kernels.given import PrecomputedKernel
-from convexlearn.model.metrics import defined, measure
-from convexlearn.model.scoring import from_products
+from convexlearn.model.scoring import ScoredRows, from_products
 from convexlearn.model.state import ModelState
 
 
-def measured(task: Task, record: ModelState, known: Mapping[str, Array | None]) -> ModelState:
-    """`known` has, for some samples, their features times the coefficients."""
+def measured(task: Task, model: ModelState, products: Mapping[str, Array | None]) -> ModelState:
+    """Return the model with its metrics on the task's rows, wherever those are held.
+
+    `products` has, for some samples, their features times the coefficients.
+    """
     if task.distributed_rows is not None:
-        metrics = {name: parts.metrics(record) for name, parts in task.distributed_rows.items()}
-        return replace(record, result=replace(record.result, metrics=metrics))
-    return with_metrics(task, record, scores_of(task, record, known))
+        metrics = {name: rows.metrics(model) for name, rows in task.distributed_rows.items()}
+        return replace(model, result=replace(model.result, metrics=metrics))
+    return with_metrics(task, model, scores_of(task, model, products))
 
 
 def scores_of(
-    task: Task, record: ModelState, known: Mapping[str, Array | None]
+    task: Task, model: ModelState, products: Mapping[str, Array | None]
 ) -> dict[str, Array]:
-    found = {}
+    """Return the scores of each sample, from its `products` where those are known."""
+    scores = {}
     for name, rows in task.samples.items():
-        if (products := known.get(name)) is not None:
-            products = products[:, 0] if task.schema.kind == "single" else products
-            found[name] = from_products(products, rows.inputs.output, record.intercept, rows.offset)
-        elif name == "train" and task.schema.kind == "codes" and isinstance(record.latent, Codes):
-            found[name] = record.latent.of_features(record.latent.codes, rows.offset)
+        if (known := products.get(name)) is not None:
+            known = known[:, 0] if task.schema.kind == "single" else known
+            scores[name] = from_products(known, rows.inputs.output, model.intercept, rows.offset)
+        elif name == "train":
+            scores[name] = model.predictor.training_scores(rows.inputs, rows.offset)
         else:
-            found[name] = record.scores_at(rows.inputs, rows.offset)
-    return found
+            scores[name] = model.scores_at(rows.inputs, rows.offset)
+    return scores
 
 
-def with_metrics(task: Task, record: ModelState, scores: Mapping[str, Array]) -> ModelState:
-    result = record.result
+def with_metrics(task: Task, model: ModelState, scores: Mapping[str, Array]) -> ModelState:
+    """Return the model with the metrics of these scores, which are those of each sample."""
     metrics = {}
+    warnings = list(model.result.warnings)
     for name, rows in task.samples.items():
-        examples = task.test if name == "test" and task.test else task.training
-        metrics[name] = metrics_of(record, examples, rows, scores[name], name == "train")
-        if record.structured is not None:
-            result.warnings.extend(w for w in examples.table.warnings if w not in result.warnings)
-    return replace(record, result=replace(result, metrics=metrics))
+        dataset = task.test if name == "test" and task.test else task.training
+        metrics[name] = metrics_of(model, dataset, rows, scores[name], name == "train")
+        if model.spec.structure is not None:
+            # Decoding reads further columns, which may bring further warnings.
+            warnings.extend(w for w in dataset.table.warnings if w not in warnings)
+    return replace(model, result=replace(model.result, metrics=metrics, warnings=warnings))
 
 
 def metrics_of(
-    record: ModelState,
-    examples: Dataset,
-    rows: EncodedRows,
-    scores: Array,
-    is_training: bool = False,
+    model: ModelState, dataset: Dataset, rows: EncodedRows, scores: Array, is_training: bool = False
 ) -> dict[str, float | None]:
-    if isinstance(record.latent, Clusters):
-        halves: Entrywise = 0.0
-        if (machine := record.machine) is not None:
-            # A precomputed kernel has k(x, x) only for the training rows.
-            is_given = any(isinstance(k, PrecomputedKernel) for k in machine.kernel.leaves())
-            is_known = is_training or not is_given
-            halves = machine.kernel.diagonal(rows.inputs.matrix) / 2 if is_known else np.nan
-        return defined(record.latent.measure(scores, halves, rows.weight))
-    if record.schema.kind == "codes":
-        with np.errstate(all="ignore"):
-            return defined(of_reconstruction(record.spec.loss, scores, rows.y, rows.weight))
-    if record.structured is None:
-        return measure(record.spec.loss, record.schema, scores, rows.y, rows.weight)
-    table = examples.table
-    truth = Truth(examples.targets, rows.y)
-    found = record.decode(table, scores)
-    return defined(record.structured.layout.measure(table, truth, found, rows.weight))
+    """Return the metrics of a model's scores for these rows."""
+    return model.predictor.measure(_scored(dataset, rows, scores, is_training))
+
+
+def charted_rows(task: Task, model: ModelState) -> ScoredRows:
+    """Return the rows that a report plots: any that were held out, or else the training rows."""
+    is_training = not task.test
+    rows = task.samples["train" if is_training else "test"]
+    inputs = rows.inputs
+    if task.learner is not None and is_training:
+        # Boosting's training rows lack the features that it went on to find.
+        inputs = model.inputs(task.training.table)
+    scores = model.scores_at(inputs, rows.offset)
+    return _scored(task.test or task.training, rows, scores, is_training)
+
+
+def _scored(dataset: Dataset, rows: EncodedRows, scores: Array, is_training: bool) -> ScoredRows:
+    return ScoredRows(
+        dataset.table, dataset.targets, rows.inputs, rows.y, rows.weight, scores, is_training
+    )

@@ -1,4 +1,4 @@
-"""Picking the family that a spec calls for, and posing the spec on its rows."""
+"""Picking the family that a spec calls for, or the predictor that a model file holds."""
 
 import time
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from convexlearn.compiler.forms import (
 )
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import DataSplit, Task
+from convexlearn.model.predictor import Predictor
+from convexlearn.model.saved import SavedModel
 from convexlearn.spec.spec import Spec
 
 
@@ -45,11 +47,46 @@ FAMILIES: list[tuple[Callable[[Spec], bool], str, str]] = [
 ]
 
 
+def _has_codes(saved: SavedModel) -> bool:
+    return bool(saved.spec.outputs.latent) or saved.schema.kind == "codes"
+
+
+def _has_structure(saved: SavedModel) -> bool:
+    return saved.spec.structure is not None
+
+
+def _has_factors(saved: SavedModel) -> bool:
+    return saved.schema.kind == "matrix" and "coef" not in saved.arrays
+
+
+# Likewise, the first predictor whose test a model file passes reads it.
+PREDICTORS: list[tuple[Callable[[SavedModel], bool], str, str]] = [
+    (
+        lambda saved: saved.schema.kind == "clusters",
+        "latent.predictor.clusters",
+        "ClustersPredictor",
+    ),
+    (_has_codes, "latent.predictor.codes", "CodesPredictor"),
+    (lambda saved: saved.spec.loss.is_relaxed, "clipping.predictor", "ClippedPredictor"),
+    (_has_structure, "structured.predictor", "StructuredPredictor"),
+    (_has_factors, "completion.predictor", "CompletionPredictor"),
+    (lambda saved: saved.has_nonlinear_kernel, "kernel.predictor", "KernelPredictor"),
+    (lambda saved: True, "linear.predictor", "LinearPredictor"),
+]
+
+
 def family_for(spec: Spec) -> type[CompiledTask]:
     """Import and return the family that takes this spec."""
     module, name = next((module, name) for takes, module, name in FAMILIES if takes(spec))
     family: type[CompiledTask] = getattr(import_module(f"convexlearn.families.{module}"), name)
     return family
+
+
+def predictor_for(saved: SavedModel) -> type[Predictor]:
+    """Import and return the predictor that reads this model file."""
+    module, name = next((module, name) for reads, module, name in PREDICTORS if reads(saved))
+    predictor: type[Predictor] = getattr(import_module(f"convexlearn.families.{module}"), name)
+    return predictor
 
 
 def pose(spec: Spec, data: DataSplit, seconds_to_read: float = 0.0) -> CompiledTask:

@@ -1,4 +1,4 @@
-"""The fitted model."""
+"""The fitted model that `solve` and `load` return."""
 
 from __future__ import annotations
 
@@ -9,29 +9,25 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Label, Table
 from convexlearn.data.memory import is_lazy
-from convexlearn.distributed.prediction import Output, lazily, prototype
 from convexlearn.errors import ConvexLearnWarning, SpecError
-from convexlearn.families.clipping.outliers import outlier_weights
-from convexlearn.families.latent.predictor.codes import Codes
-from convexlearn.families.latent.predictor.methods import LatentMethods
 from convexlearn.features.factors import Factors
-from convexlearn.fitted import file
-from convexlearn.fitted.as_json import as_json
-from convexlearn.fitted.summary import summarise
+from convexlearn.fitted.uncertainty_methods import UncertaintyMethods
 from convexlearn.kernels.base import Kernel
-from convexlearn.model.batches import goes_part_by_part
+from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.numerals import figure
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
-from convexlearn.uncertainty.prediction.methods import UncertaintyMethods
+
+if TYPE_CHECKING:
+    from convexlearn.distributed.prediction import Output
 
 T = TypeVar("T")
 _NO_PROBABILITIES = (
@@ -41,93 +37,37 @@ _NO_PROBABILITIES = (
 )
 
 
-class Model(UncertaintyMethods, LatentMethods):
+class Model(UncertaintyMethods):
     """Coefficients in the columns' own units, with the proof of how good they are.
 
+    A property that belongs to another kind of model, such as `support` without a kernel, is None.
     `data` is anything that `solve` takes. Named columns are matched by name, arrays by position.
     With `lazy`, the default for a model fitted on Dask, a Dask frame or array gives a Dask result.
     """
 
-    def __init__(self, record: ModelState) -> None:
-        self._record = record
-        self.spec: Spec = record.spec
-        self.result: Result = record.result
-        is_linear = record.machine is None and record.latent is None
-        self._change = None if not is_linear else record.features.change_of_units(back=True)
-        # The intercept is a number, or one for each output.
-        self.intercept: Any
-        self._coef: Array | Factors
-        self._coef, self.intercept = (
-            record.in_own_units() if self._change else (record.coef, record.intercept)
-        )
+    def __init__(self, state: ModelState) -> None:
+        self._record = state
+        self.spec: Spec = state.spec
+        self.result: Result = state.result
+        coef, intercept = state.predictor.editable(state.is_optimal)
+        # None where the predictor holds no such array.
+        self._coef = coef
+        # A number, or one for each output.
+        self.intercept: Any = intercept
 
-    @property
-    def coef(self) -> Any:
-        """An array of shape (features,), or (features, outputs). None with a nonlinear kernel, and
-        for codes, clusters or a transduction. A completed matrix that is held as `factors` is
-        formed anew each time."""
-        if self._record.machine is not None or self._record.latent is not None:
-            return None
-        if self.spec.structure == "custom" and self._record.structured:
-            return self._record.structured.shared
-        return self._coef.dense() if isinstance(self._coef, Factors) else self._coef
+    def _current(self) -> ModelState:
+        """Return the state with the coefficients as they stand, which a caller may have changed."""
+        state = self._record
+        is_array = np.ndim(state.intercept) > 0
+        intercept = np.asarray(self.intercept, float) if is_array else float(self.intercept)
+        predictor = state.predictor.edited(self._coef, intercept, state.is_optimal)
+        return replace(state, predictor=predictor)
 
-    @coef.setter
-    def coef(self, value: Array) -> None:
-        if self._record.machine is not None:
-            raise SpecError("A model with a nonlinear kernel has no `coef`. See `dual_coef`.")
-        if self._record.latent is not None:
-            raise SpecError("This model has no `coef`. See `dictionary` or `centres`.")
-        if self.spec.structure == "custom":
-            self.coef[:] = value
-        else:
-            self._coef = np.asarray(value, float)
+    def _attribute(self, name: str) -> Any:
+        """Return what the predictor has under this name, as the coefficients stand."""
+        return self._current().predictor.attribute(name)
 
-    @property
-    def support(self) -> Indices | None:
-        """With a nonlinear kernel, the positions in the data of the rows that the model keeps."""
-        return self._record.machine.support.rows if self._record.machine else None
-
-    @property
-    def dual_coef(self) -> Any:
-        """Their coefficients a, in the score Σ aᵢ·k(x, xᵢ) + b."""
-        return self._coef if self._record.machine else None
-
-    @property
-    def kernel(self) -> Kernel | None:
-        """The spec's, with the defaults filled in that depend on the data."""
-        return self._record.machine.kernel if self._record.machine else self.spec.kernel
-
-    @property
-    def kernel_weights(self) -> Array | None:
-        """Those of a kernel selection, in the order of its kernels or features."""
-        return self._current().kernel_weights()
-
-    @property
-    def outlier_weights(self) -> Array | None:
-        """Under `relaxed_clipping`, each training row's ρ: one if it is kept, zero if clipped."""
-        return outlier_weights(self._record)
-
-    @property
-    def factors(self) -> tuple[Array, Array]:
-        """U and V with coef = UV', as narrow as its rank."""
-        if self._record.machine is not None:
-            raise SpecError("A model with a nonlinear kernel has no `factors`. See `dual_coef`.")
-        if self._record.latent is not None:
-            raise SpecError("This model has no `factors`. See `codes` and `dictionary`.")
-        coef = self._coef
-        return coef if isinstance(coef, Factors) else Factors.of(coef.reshape(len(coef), -1))
-
-    @property
-    def rank(self) -> int | None:
-        """That of `coef`, under a norm that lowers it."""
-        values = self._current().singular_values()
-        return None if values is None else len(values)
-
-    @property
-    def outputs(self) -> list[Label] | None:
-        """What each column of `coef` is for: a class, target, quantile, task or matrix column."""
-        return list(self._record.schema.names) or None
+    # Features, outputs and coefficients.
 
     @property
     def feature_names(self) -> list[str]:
@@ -135,94 +75,208 @@ class Model(UncertaintyMethods, LatentMethods):
 
     @property
     def classes(self) -> list[Label] | None:
-        """In sorted order; None for a real target."""
+        """The classes in sorted order, or None for a real target."""
         return list(self._record.schema.classes or ()) or None
+
+    @property
+    def outputs(self) -> list[Label] | None:
+        """What each column of `coef` is for: a class, target, quantile, task or matrix column."""
+        return list(self._record.schema.names) or None
+
+    @property
+    def coef(self) -> Any:
+        """An array of shape (features,), or (features, outputs).
+
+        It is None with a nonlinear kernel, and for codes, clusters or a transduction. A completed
+        matrix that is held as `factors` is formed anew each time.
+        """
+        return self._attribute("coef") if self._coef is None else self._coef
+
+    @coef.setter
+    def coef(self, value: Array) -> None:
+        self._require_coef("coef", "`dictionary` or `centres`")
+        self._coef = np.asarray(value, float)
+
+    @property
+    def factors(self) -> tuple[Array, Array]:
+        """U and V with coef = UV', as narrow as its rank."""
+        self._require_coef("factors", "`codes` and `dictionary`")
+        coef = self._coef
+        if coef is None:
+            held: Factors = self._attribute("factors")
+            return held
+        return Factors.of(coef if coef.ndim == 2 else coef[:, None])
+
+    def _require_coef(self, name: str, alternatives: str) -> None:
+        """Refuse a name that needs coefficients for the features, if the model has none."""
+        predictor = self._record.predictor
+        if predictor.expansion is not None:
+            raise SpecError(f"A model with a nonlinear kernel has no `{name}`. See `dual_coef`.")
+        if not isinstance(predictor, AffinePredictor):
+            raise SpecError(f"This model has no `{name}`. See {alternatives}.")
+
+    @property
+    def rank(self) -> int | None:
+        """The rank of `coef`, under a norm that lowers it."""
+        values = self._current().predictor.singular_values()
+        return None if values is None else len(values)
 
     @property
     def structure_weights(self) -> dict[str, Any] | None:
         """By name, a structure's weights on pairs of labels or on rules."""
-        return self._record.structured.named() if self._record.structured else None
+        return self._attribute("structure_weights")
 
-    def _from_scores(
-        self, use: Callable[[Table, Array], T], data: Any, offset: Any, groups: Any
-    ) -> T:
-        table = self._record.open(data, groups)
-        found = use(table, self._current().scores(table, offset))
-        for warning in table.warnings:
-            warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
-        return found
+    @property
+    def outlier_weights(self) -> Array | None:
+        """Under `relaxed_clipping`, each training row's ρ: one if it is kept, zero if clipped."""
+        return self._attribute("outlier_weights")
 
-    def _lazily(
-        self, lazy: bool | None, predict: Callable[..., Any], output: Output, *rows: Any
-    ) -> Any:
-        """None unless the data are a Dask collection that can be predicted part by part."""
-        is_wanted = self._record.spec.solve.on_dask if lazy is None else lazy
-        if not is_wanted or not is_lazy(rows[0]) or not goes_part_by_part(self._record):
-            return None
-        if (empty := prototype(self._record, output)) is None:
-            raise SpecError(_NO_PROBABILITIES)
-        # Later changes to the coefficients must not reach a result that is not computed yet.
-        own = Model(replace(self._current(), duals={}, result=replace(self.result, duals=None)))
-        return lazily(own._record, partial(predict, deepcopy(own)), empty, output, *rows)
+    # Kernels.
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The spec's kernel, with the defaults filled in that depend on the data."""
+        expansion = self._record.predictor.expansion
+        return self.spec.kernel if expansion is None else expansion.kernel
+
+    @property
+    def support(self) -> Indices | None:
+        """With a nonlinear kernel, the positions in the data of the rows that the model keeps."""
+        return self._attribute("support")
+
+    @property
+    def dual_coef(self) -> Any:
+        """The coefficients a of those rows, in the score Σ aᵢ·k(x, xᵢ) + b."""
+        return self._attribute("dual_coef")
+
+    @property
+    def kernel_weights(self) -> Array | None:
+        """The weights of a kernel selection, in the order of its kernels or features."""
+        return self._attribute("kernel_weights")
+
+    # Codes, clusters and transductions.
+
+    @property
+    def rows(self) -> Indices | None:
+        """The positions in the data of the rows that `codes` and `labels` are for."""
+        return self._attribute("rows")
+
+    @property
+    def codes(self) -> Array | None:
+        """The training rows' codes, of shape (rows, atoms)."""
+        return self._attribute("codes")
+
+    @property
+    def dictionary(self) -> Array | None:
+        """Atoms of length one, of shape (atoms, features). A transduction's outputs come last."""
+        return self._attribute("dictionary")
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """The training rows' clusters, or their targets in the completed matrix."""
+        return self._attribute("labels")
+
+    @property
+    def centres(self) -> Array | None:
+        """The centres in the columns' units, of shape (clusters, features). A kernel has none."""
+        return self._attribute("centres")
+
+    @property
+    def exemplars(self) -> Indices | None:
+        """The position in the data of each cluster's exemplar."""
+        return self._attribute("exemplars")
+
+    def reconstruct(self, data: Any = None, *, offset: Any = None) -> Array:
+        """Return the features of these rows from their codes, or those of the training rows.
+
+        They are in the columns' own units, and have no gaps.
+        """
+        table = None if data is None else self._record.open(data)
+        features = self._current().reconstruct(table, offset)
+        for warning in table.warnings if table else ():
+            warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
+        return features
+
+    # Predicting.
 
     def decision_function(
         self, data: Any, *, offset: Any = None, groups: Any = None, lazy: bool | None = None
     ) -> Any:
-        """The scores x·w + b + offset."""
-        later = self._lazily(lazy, Model.decision_function, "score", data, offset, groups)
-        if later is not None:
-            return later
-        return self._from_scores(lambda _, scores: scores, data, offset, groups)
+        """Return the scores x·w + b + offset."""
+        if self._is_deferred(data, lazy):
+            return self._deferred(Model.decision_function, "score", data, offset, groups)
+        return self._from_scores(lambda _, __, scores: scores, data, offset, groups)
 
     def predict(
         self, data: Any, *, offset: Any = None, groups: Any = None, lazy: bool | None = None
     ) -> Any:
-        """The class, or the value after the loss's transfer; in a structure, each row's part of the
-        best output. `groups` then says which rows are one example, unless a column does."""
-        later = self._lazily(lazy, Model.predict, "prediction", data, offset, groups)
-        if later is not None:
-            return later
-        return self._from_scores(self._record.predicted, data, offset, groups)
+        """Return each row's class, or its value after the loss's transfer.
+
+        In a structure it is the row's part of the best output. `groups` then says which rows are
+        one example, unless a column does.
+        """
+        if self._is_deferred(data, lazy):
+            return self._deferred(Model.predict, "prediction", data, offset, groups)
+        return self._from_scores(ModelState.decode_predictions, data, offset, groups)
 
     def predict_proba(
         self, data: Any, *, offset: Any = None, groups: Any = None, lazy: bool | None = None
     ) -> Any:
-        """A column for each of `classes`, or for each label, from a loss that models them."""
-        later = self._lazily(lazy, Model.predict_proba, "probability", data, offset, groups)
-        if later is not None:
-            return later
-        probabilities = self._from_scores(self._record.chances, data, offset, groups)
+        """Return a column of probabilities for each of `classes`, or for each label."""
+        if self._is_deferred(data, lazy):
+            return self._deferred(Model.predict_proba, "probability", data, offset, groups)
+        probabilities = self._from_scores(ModelState.decode_probabilities, data, offset, groups)
         if probabilities is None:
             raise SpecError(_NO_PROBABILITIES)
         return probabilities
 
+    def _from_scores(
+        self, use: Callable[[ModelState, Table, Array], T], data: Any, offset: Any, groups: Any
+    ) -> T:
+        """Read and score some rows, return what `use` makes of them, and pass on any warnings."""
+        state = self._current()
+        table = state.open(data, groups)
+        outputs = use(state, table, state.scores(table, offset))
+        for warning in table.warnings:
+            warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
+        return outputs
+
+    def _is_deferred(self, data: Any, lazy: bool | None) -> bool:
+        """Return whether the data are a Dask collection that is to be predicted part by part."""
+        is_wanted = self._record.spec.solve.on_dask if lazy is None else lazy
+        return is_wanted and is_lazy(data) and self._record.predictor.predicts_in_parts
+
+    def _deferred(self, predict: Callable[..., Any], output: Output, *rows: Any) -> Any:
+        """Return a Dask collection. The `rows` are the data, the offset and the groups."""
+        from convexlearn.distributed.prediction import lazily, prototype
+
+        empty = prototype(self._record, output)
+        if empty is None:
+            raise SpecError(_NO_PROBABILITIES)
+        state = replace(self._current(), duals={}, result=replace(self.result, duals=None))
+        # Later changes to the coefficients must not reach a result that is not computed yet.
+        snapshot = deepcopy(Model(state))
+        return lazily(state, partial(predict, snapshot), empty, output, *rows)
+
+    # Showing and saving.
+
     def summary(self) -> str:
-        """Coefficients, metrics and certificate, to read."""
+        """Return the coefficients, metrics and certificate, to read."""
+        from convexlearn.fitted.summary import summarise
+
         return summarise(self._current())
 
     def to_dict(self) -> dict[str, Any]:
-        """What `convexlearn solve --json` prints."""
+        """Return what `convexlearn solve --json` prints."""
+        from convexlearn.fitted.as_json import as_json
+
         return as_json(self._current())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        file.write(self._current(), Path(path))
+        """Write the model to a file that `load` reads."""
+        from convexlearn.fitted import file
 
-    def _current(self) -> ModelState:
-        """The record with the coefficients as they stand, which a caller may have changed."""
-        many = np.ndim(self._record.intercept)
-        intercept = np.asarray(self.intercept, float) if many else float(self.intercept)
-        if isinstance(latent := self._record.latent, Codes):
-            latent = replace(latent, intercept=np.asarray(intercept))
-        if self._change is None:
-            return replace(self._record, coef=self._coef, intercept=intercept, latent=latent)
-        # Only the difference goes the way back, which would cost the whole many digits.
-        fitted = self._record
-        (coef, level) = self._record.in_own_units()
-        moved = self.coef - coef
-        intercept = fitted.intercept + (intercept - level) + self._change.constant @ moved
-        return replace(
-            fitted, coef=fitted.dense_coef() + self._change.matrix @ moved, intercept=intercept
-        )
+        file.write(self._current(), Path(path))
 
     def _repr_html_(self) -> str:
         from convexlearn.fitted.notebook import model_html

@@ -1,1 +1,4 @@
-"""A fitted model: prediction, metrics, its summary and its file. It needs no solver."""
+"""What a fit leaves behind: the `Predictor` protocol, the result, and how both are described.
+
+It knows no family and needs no solver. What users hold, `Model` and its file, is in `fitted`.
+"""

@@ -8,58 +8,58 @@ from convexlearn.data.faults import NoRowsError
 from convexlearn.data.joined_table import check_alike, is_corpus
 from convexlearn.data.parts import empty_parts
 from convexlearn.data.pieces import is_in_pieces, pieces_in
-from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.model.state import ModelState
 from convexlearn.spec.arrangement import groups_in
 from convexlearn.spec.sections import Data
 
 
-def goes_part_by_part(record: ModelState) -> bool:
-    """Whether a prediction depends only on its own row, or on those of its own sequence."""
-    leaves = record.machine.kernel.leaves() if record.machine else []
-    is_given = any(isinstance(leaf, PrecomputedKernel) for leaf in leaves)
-    return record.latent is None and not is_given and record.spec.structure in (None, "sequence")
-
-
 def tables_in(
-    record: ModelState, path: str | os.PathLike[str], stated: Data | None
+    model: ModelState, path: str | os.PathLike[str], stated: Data | None
 ) -> Iterator[Table]:
-    """In order. It is one table where the parts cannot be predicted apart."""
-    is_rowwise = record.spec.structure is None
-    kind = stated and stated.format
-    if not goes_part_by_part(record) or kind or not is_in_pieces(path, is_rowwise):
-        return iter([record.open(path, stated=stated)])
+    """Return a file's or folder's rows in order: in one table if they cannot be predicted apart."""
+    is_rowwise = model.spec.structure is None
+    has_stated_format = bool(stated and stated.format)
+    can_split = model.predictor.predicts_in_parts and not has_stated_format
+    if can_split and is_in_pieces(path, is_rowwise):
+        groups = (groups_of(model, table) for table in _pieces(model, path, stated))
+        if is_rowwise or shared_group(groups) is None:
+            return _pieces(model, path, stated)
+    return iter([model.open(path, stated=stated)])
 
-    def tables() -> Iterator[Table]:
-        first = None
-        for piece in pieces_in(path, is_rowwise):
-            try:
-                table = record.open(piece, stated=stated)
-            except NoRowsError:
-                continue
-            if first is None:
-                table.warnings += empty_parts(path)
-            check_alike(table.source, table.names, *(first := first or (table.source, table.names)))
-            yield table
+
+def _pieces(
+    model: ModelState, path: str | os.PathLike[str], stated: Data | None
+) -> Iterator[Table]:
+    """Yield a table for each piece that has rows. All must have the columns of the first."""
+    first = None
+    for piece in pieces_in(path, model.spec.structure is None):
+        try:
+            table = model.open(piece, stated=stated)
+        except NoRowsError:
+            continue
         if first is None:
-            raise NoRowsError(f"{path} has no rows in any of its parts.")
+            table.warnings += empty_parts(path)
+            first = table.source, table.names
+        check_alike(table.source, table.names, *first)
+        yield table
+    if first is None:
+        raise NoRowsError(f"{path} has no rows in any of its parts.")
 
-    if is_rowwise or shared_group(groups_of(record, table) for table in tables()) is None:
-        return tables()
-    return iter([record.open(path, stated=stated)])
 
+def groups_of(model: ModelState, table: Table, given: object = None) -> list[Label]:
+    """Return the labels of a table's groups.
 
-def groups_of(record: ModelState, table: Table, given: object = None) -> list[Label]:
-    """Annotated text numbers its sentences anew in each file."""
-    groups = None if is_corpus(table) else groups_in(record.spec, table, given)
+    Annotated text has none to compare, since it numbers its sentences anew in each file.
+    """
+    groups = None if is_corpus(table) else groups_in(model.spec, table, given)
     return [] if groups is None else groups.levels().values
 
 
 def shared_group(parts: Iterable[list[Label]]) -> Label | None:
-    """The first that is in two parts."""
+    """Return the first label that is in two parts, if any is."""
     seen: set[Label] = set()
     for labels in parts:
         if not seen.isdisjoint(labels):
-            return next(filter(seen.__contains__, labels))
+            return next(label for label in labels if label in seen)
         seen.update(labels)
     return None

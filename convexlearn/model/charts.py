@@ -1,29 +1,48 @@
-"""What a chart shows, apart from how it is drawn."""
+"""What a chart of the report shows, apart from how it is drawn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
+from convexlearn.model.tables import SummaryTable
 
 # They stay distinct to the colour-blind.
 COLOURS = ("#2f6db5", "#d9772b", "#1f9470", "#b8508f", "#56b4e9", "#8a6d1d", "#5a46a8", "#222222")
 BLUE = COLOURS[0]
 ORANGE = COLOURS[1]
 GREY = "#8b929b"
+# The most points in a scatter plot, and the most names along an axis of a heatmap.
+MAX_DOTS = 1200
+MAX_LABELS = 30
+_MAX_SINGULAR_VALUES = 100
+
+# line     a line through the points
+# joined   the same, with the points marked if they are few
+# trace    a faint line
+# rule     a dashed line
+# dots     a scatter of points
+# mark     one large point
+# band     the area between two rows of y
+# spans    a stroke between two rows of x, at each y
+# bars     a histogram, with one more x than y
+# level    a dashed line across the plot at one y
+# upright  the same at one x
+# rug      ticks at some x
+SeriesKind: TypeAlias = Literal[
+    "line", "joined", "trace", "rule", "dots", "mark", "band", "spans", "bars", "level", "upright",
+    "rug",
+]  # fmt: skip
+Scale: TypeAlias = Literal["linear", "log", "whole", "dates"]
 
 
 @dataclass(frozen=True)
 class Series:
-    """A `band` has two rows of y, `bars` one more x than y, and a `rule` is a dashed line. A
-    `level` crosses the plot at one y, an `upright` at one x, and a `rug` marks some x. `spans` have
-    two rows of x, and a `trace` is a faint line."""
+    """One set of marks in a plot. It is in the legend if it has a label."""
 
-    kind: Literal[
-        "line", "joined", "dots", "mark", "band", "bars", "rule", "level", "upright", "rug",
-        "spans", "trace",
-    ]  # fmt: skip
+    kind: SeriesKind
     x: Any
     y: Any
     colour: str = BLUE
@@ -42,13 +61,15 @@ class Surface:
 
 @dataclass(frozen=True)
 class Plot:
+    """Series on two axes, whose titles are `x` and `y`."""
+
     title: str
     caption: str
     x: str
     y: str
     series: list[Series]
-    x_scale: Literal["linear", "log", "whole", "dates"] = "linear"
-    y_scale: Literal["linear", "log", "dates"] = "linear"
+    x_scale: Scale = "linear"
+    y_scale: Scale = "linear"
     # Where x counts names from zero.
     x_names: list[str] | None = None
     surface: Surface | None = None
@@ -57,7 +78,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Heatmap:
-    """`counts` are shaded by their share of the row, and other values by sign and size."""
+    """A shaded matrix: `counts` by their fraction of the row, and other values by sign and size."""
 
     title: str
     caption: str
@@ -70,14 +91,46 @@ class Heatmap:
 
 
 Chart: TypeAlias = Plot | Heatmap
+# One cell in the grid of a report's section. Text is a remark, as on a chart that is absent.
+ReportCell: TypeAlias = Chart | SummaryTable | str
 
 
-def some_of(count: int, most: int) -> Indices:
-    """All of so many rows, or always the same random `most`."""
-    if count <= most:
+class ReportSection(NamedTuple):
+    """A section that a feature adds to the report."""
+
+    # Its anchor in the page.
+    key: str
+    title: str
+    cells: Sequence[ReportCell]
+
+
+def some_of(count: int, limit: int) -> Indices:
+    """Return all of `count` positions, or always the same random `limit` of them."""
+    if count <= limit:
         return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    return np.sort(np.random.default_rng(0).choice(count, limit, replace=False))
 
 
-def colour(place: int) -> str:
-    return COLOURS[place % len(COLOURS)]
+def colour(index: int) -> str:
+    """Return the colour of the series at this index. Colours repeat."""
+    return COLOURS[index % len(COLOURS)]
+
+
+def spectrum_plot(values: Array, caption: str, x: str) -> Plot:
+    """Return a plot of the leading singular values."""
+    shown = values[:_MAX_SINGULAR_VALUES]
+    if len(shown) < len(values):
+        caption += f" The first {len(shown)} are drawn."
+    series = [Series("level", 0, 0, GREY), Series("joined", np.arange(1, len(shown) + 1), shown)]
+    return Plot("Singular values", caption, x, "singular value", series, "whole")
+
+
+def rank_charts(singular_values: Array | None) -> list[Chart]:
+    """Return a plot of a coefficient matrix's singular values, if it has any that count."""
+    if singular_values is None or not len(singular_values):
+        return []
+    caption = (
+        f"The coefficient matrix has rank {len(singular_values):,}: its outputs share that many "
+        "patterns, with these sizes."
+    )
+    return [spectrum_plot(singular_values, caption, "pattern")]

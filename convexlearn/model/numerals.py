@@ -2,18 +2,23 @@
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    """To so many digits, but with thousands written out."""
+    """Return a number to this many significant digits, but with thousands written out."""
     if value is None:
         return "n/a"
-    is_large = 10 ** min(digits, 3) - 0.5 <= abs(value) < 1e12
-    places = max(digits - len(f"{abs(value):.0f}"), 0)
-    text = f"{value:,.{places}f}" if is_large else f"{value + 0.0:.{digits}g}"
+    if 10 ** min(digits, 3) - 0.5 <= abs(value) < 1e12:
+        decimals = max(digits - len(f"{abs(value):.0f}"), 0)
+        text = f"{value:,.{decimals}f}"
+    else:
+        # Adding zero turns −0 into 0.
+        text = f"{value + 0.0:.{digits}g}"
     return "−" + text[1:] if text[0] == "-" else text
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a count with its noun, as in "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def figure(value: float | None, how: str = ".6g") -> str:
-    return "n/a" if value is None else format(value, how)
+def figure(value: float | None, text_format: str = ".6g") -> str:
+    """Return a number in this format, or "n/a" for None."""
+    return "n/a" if value is None else format(value, text_format)

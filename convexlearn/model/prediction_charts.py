@@ -1,18 +1,19 @@
-"""Charts of predictions against the truth: residuals, ROC, confusion and calibration. Like the
-metrics, they use the sample weights."""
+"""Charts of predictions against the truth: residuals, ROC, confusion and calibration.
 
-from typing import NamedTuple
+Like the metrics, they use the sample weights.
+"""
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import label_text
+from convexlearn.model.capabilities import StructureDecoder
 from convexlearn.model.charts import (
     BLUE,
     COLOURS,
     GREY,
+    MAX_DOTS,
+    MAX_LABELS,
     ORANGE,
     Chart,
     Heatmap,
@@ -21,146 +22,241 @@ from convexlearn.model.charts import (
     colour,
     some_of,
 )
-from convexlearn.model.state import ModelState
+from convexlearn.model.numerals import counted
+from convexlearn.model.predictor import Predictor
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.scoring import ScoredRows
 
-MOST_DOTS = 1200
-_MOST_CLASSES = 30
-_MOST_TARGETS = 3
-_MOST_CORNERS = 400
-
-
-class Rows(NamedTuple):
-    """The held-out rows if there are any, and else the training rows."""
-
-    name: str
-    examples: Dataset
-    y: Array
-    weight: Array
-    scores: Array
-
-    def said(self, count: int | None = None, most: int | None = None) -> str:
-        """Which rows a chart has, of the `count` that it could."""
-        count = len(self.weight) if count is None else count
-        if most is not None and count > most:
-            return f"A random {most:,} of the {count:,} {self.name} rows."
-        return f"{count:,} {self.name} row{'s' * (count != 1)}."
-
-    @property
-    def weighted(self) -> str:
-        return " They count by their weights." * bool((self.weight != 1).any())
+_MAX_TARGETS = 3
+_MAX_ROC_POINTS = 400
+_MIN_ROWS_TO_CALIBRATE = 40
 
 
-def rows_of(task: CompiledTask, record: ModelState) -> Rows:
-    sample = task.samples["test" if task.test else "train"]
-    # Boosting's training rows lack the features that it went on to find.
-    is_stale = task.learner is not None and not task.test
-    inputs = record.inputs(task.training.table) if is_stale else sample.inputs
-    scores = record.scores_at(inputs, sample.offset)
-    name = "held-out" if task.test else "training"
-    return Rows(name, task.test or task.training, sample.y, sample.weight, scores)
-
-
-def prediction_charts(record: ModelState, rows: Rows) -> list[Chart]:
-    schema = record.schema
-    if record.structured is not None:
-        return _of_structure(record, rows)
+def prediction_charts(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
+    """Return the charts that suit a model's kind of outputs."""
+    schema = predictor.schema
+    if isinstance(predictor, StructureDecoder):
+        return predictor.prediction_charts(rows)
     if schema.kind == "classes":
-        return _of_classes(record, rows)
+        return _of_classes(predictor, rows)
     if schema.kind == "shares":
-        shares = record.predictions(rows.scores).ravel()
-        shown = some_of(len(shares), MOST_DOTS)
-        which = f" A random {MOST_DOTS:,} shares are drawn." * (len(shown) < len(shares))
-        return [_against("share", rows.y.ravel()[shown], shares[shown], rows.said() + which)]
+        return [_of_class_shares(predictor, rows)]
     if schema.two_classes is None:
-        return _of_numbers(record, rows)
+        return _of_numbers(predictor, rows)
     if schema.kind == "targets":
-        return _roc_of_each(schema.texts, rows.scores, rows.y, rows, "label")
-    return _of_two_classes(record, rows)
+        return roc_of_each(schema.texts, rows.scores, rows, "label")
+    return _of_two_classes(predictor, rows)
 
 
-def _of_numbers(record: ModelState, rows: Rows) -> list[Chart]:
-    loss = record.spec.loss
-    n = len(rows.weight)
-    actual = rows.y.reshape(n, -1)
-    predicted = loss.mean(rows.scores).reshape(n, -1)
-    names = record.schema.texts if actual.shape[1] > 1 else [rows.examples.targets[0].name]
-    outputs = list(range(min(len(names), _MOST_TARGETS)))
-    charts = list[Chart]()
-    if taus := [vars(each)["tau"] for each in loss.variants().values() if hasattr(each, "tau")]:
-        charts.append(_coverage(np.array(taus), actual, predicted, rows))
-        middle = int(np.abs(np.array(taus) - 0.5).argmin())
-        outputs = list(range(middle, len(names), len(taus)))[:_MOST_TARGETS]
-    more = f" Of {len(names):,} outputs, {len(outputs)} are drawn." * (len(outputs) < len(names))
+# Captions.
+
+
+def rows_caption(rows: ScoredRows, count: int | None = None, limit: int | None = None) -> str:
+    """Return a sentence on which rows a chart has: at most `limit` of the `count` that it could."""
+    sample = "training" if rows.is_training else "held-out"
+    if count is None:
+        count = len(rows.weight)
+    if limit is not None and count > limit:
+        return f"A random {limit:,} of the {count:,} {sample} rows."
+    return f"{counted(count, f'{sample} row')}."
+
+
+def weighted_caption(rows: ScoredRows, count: int | None = None, limit: int | None = None) -> str:
+    """Return `rows_caption`, for a chart in which the rows count by their weights."""
+    caption = rows_caption(rows, count, limit)
+    if (rows.weight != 1).any():
+        caption += " They count by their weights."
+    return caption
+
+
+# Real targets.
+
+
+def _of_numbers(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
+    loss = predictor.spec.loss
+    n_rows = len(rows.weight)
+    actual = rows.y.reshape(n_rows, -1)
+    predicted = loss.mean(rows.scores).reshape(n_rows, -1)
+    names = predictor.schema.texts if actual.shape[1] > 1 else [rows.targets[0].name]
+    outputs = range(len(names))
+    charts: list[Chart] = []
+    taus = np.array(
+        [vars(each)["tau"] for each in loss.variants().values() if hasattr(each, "tau")]
+    )
+    if len(taus):
+        charts.append(_coverage(taus, actual, predicted, rows))
+        nearest_median = int(np.abs(taus - 0.5).argmin())
+        outputs = outputs[nearest_median :: len(taus)]
+    outputs = outputs[:_MAX_TARGETS]
+    omitted = ""
+    if len(outputs) < len(names):
+        omitted = f" Of {len(names):,} outputs, {len(outputs)} are drawn."
     for j in outputs:
-        seen = np.flatnonzero(np.isfinite(actual[:, j] - predicted[:, j]))
-        if not len(seen):
+        observed = np.flatnonzero(np.isfinite(actual[:, j] - predicted[:, j]))
+        if not len(observed):
             continue
-        y = actual[seen, j]
-        fitted = predicted[seen, j]
-        shown = some_of(len(seen), MOST_DOTS)
-        said = rows.said(len(seen), MOST_DOTS)
-        of = f": {names[j]}" * (len(names) > 1)
-        dots = [Series("dots", fitted[shown], (y - fitted)[shown]), Series("level", 0, 0, GREY)]
-        caption = f"{said} A bend or a funnel is a pattern that the model misses."
-        charts += [
-            _against(names[j], y[shown], fitted[shown], said + more, of),
-            Plot(f"Residuals{of}", caption, f"predicted {names[j]}", "actual − predicted", dots),
-        ]
+        y = actual[observed, j]
+        fitted = predicted[observed, j]
+        shown = some_of(len(observed), MAX_DOTS)
+        caption = rows_caption(rows, len(observed), MAX_DOTS)
+        suffix = f": {names[j]}" if len(names) > 1 else ""
+        charts.append(_against(names[j], y[shown], fitted[shown], caption + omitted, suffix))
+        charts.append(_residuals(names[j], y[shown], fitted[shown], caption, suffix))
         if len(names) == 1:
-            charts.append(_spread(y - fitted, rows.weight[seen], rows))
+            charts.append(_error_histogram(y - fitted, rows.weight[observed], rows))
     return charts
 
 
-def _against(name: str, actual: Array, predicted: Array, said: str, of: str = "") -> Plot:
+def _of_class_shares(predictor: Predictor, rows: ScoredRows) -> Plot:
+    predicted = predictor.predictions(rows.scores).ravel()
+    shown = some_of(len(predicted), MAX_DOTS)
+    caption = rows_caption(rows)
+    if len(shown) < len(predicted):
+        caption += f" A random {MAX_DOTS:,} shares are drawn."
+    return _against("share", rows.y.ravel()[shown], predicted[shown], caption)
+
+
+def _against(name: str, actual: Array, predicted: Array, caption: str, suffix: str = "") -> Plot:
+    """Return a scatter of actual against predicted values. The `suffix` ends its title."""
     ends = [min(actual.min(), predicted.min()), max(actual.max(), predicted.max())]
     series = [Series("dots", predicted, actual), Series("rule", ends, ends, GREY)]
-    caption = f"{said} A perfect prediction lies on the dashed line."
-    return Plot(f"Actual and predicted{of}", caption, f"predicted {name}", f"actual {name}", series)
+    caption += " A perfect prediction lies on the dashed line."
+    title = f"Actual and predicted{suffix}"
+    return Plot(title, caption, f"predicted {name}", f"actual {name}", series)
 
 
-def _edges(low: float, high: float, count: int) -> Array:
-    pad = 0.0 if high - low > 1e-9 * max(abs(low), abs(high)) else max(abs(low), 1.0) / 2
-    return np.linspace(low - pad, high + pad, int(np.clip(np.sqrt(count), 5, 40)) + 1)
+def _residuals(name: str, actual: Array, predicted: Array, caption: str, suffix: str) -> Plot:
+    series = [Series("dots", predicted, actual - predicted), Series("level", 0, 0, GREY)]
+    caption += " A bend or a funnel is a pattern that the model misses."
+    return Plot(f"Residuals{suffix}", caption, f"predicted {name}", "actual − predicted", series)
 
 
-def _spread(residuals: Array, weight: Array, rows: Rows) -> Plot:
-    cut = 0.005 * (len(residuals) >= 1000)
-    low, high = np.quantile(residuals, [cut, 1 - cut])
-    edges = _edges(low, high, len(residuals))
-    shares = np.histogram(residuals, edges, weights=weight)[0] / weight.sum()
-    caption = rows.said(len(residuals)) + rows.weighted
-    caption += " The outermost 1% are left out." * bool(cut)
-    series = [Series("bars", edges, 100 * shares), Series("upright", 0, 0, GREY)]
+def _bin_edges(low: float, high: float, count: int) -> Array:
+    """Return the edges of a histogram of `count` values, widened if they are all alike."""
+    is_spread = high - low > 1e-9 * max(abs(low), abs(high))
+    padding = 0.0 if is_spread else max(abs(low), 1.0) / 2
+    n_bins = int(np.clip(np.sqrt(count), 5, 40))
+    return np.linspace(low - padding, high + padding, n_bins + 1)
+
+
+def _error_histogram(residuals: Array, weight: Array, rows: ScoredRows) -> Plot:
+    caption = weighted_caption(rows, len(residuals))
+    tail = 0.0
+    if len(residuals) >= 1000:
+        tail = 0.005
+        caption += " The outermost 1% are left out."
+    low, high = np.quantile(residuals, [tail, 1 - tail])
+    edges = _bin_edges(low, high, len(residuals))
+    fractions = np.histogram(residuals, edges, weights=weight)[0] / weight.sum()
+    series = [Series("bars", edges, 100 * fractions), Series("upright", 0, 0, GREY)]
     return Plot("Sizes of the errors", caption, "actual − predicted", "% of rows", series)
 
 
-def _coverage(taus: Array, actual: Array, predicted: Array, rows: Rows) -> Plot:
-    def by_quantile(counts: Mask) -> Array:
-        return (rows.weight @ counts).reshape(-1, len(taus)).sum(axis=0)
+def _coverage(taus: Array, actual: Array, predicted: Array, rows: ScoredRows) -> Plot:
+    """Return the fraction of rows at or below each predicted quantile."""
 
-    below = by_quantile(actual <= predicted) / by_quantile(~np.isnan(actual))
+    def weight_by_quantile(is_counted: Mask) -> Array:
+        return (rows.weight @ is_counted).reshape(-1, len(taus)).sum(axis=0)
+
+    below = weight_by_quantile(actual <= predicted) / weight_by_quantile(~np.isnan(actual))
     order = taus.argsort()
     series = [Series("rule", [0, 1], [0, 1], GREY), Series("joined", taus[order], below[order])]
-    caption = f"{rows.said()}{rows.weighted} A quantile that is right lies on the dashed line."
+    caption = f"{weighted_caption(rows)} A quantile that is right lies on the dashed line."
     return Plot("Coverage", caption, "quantile", "share of rows at or below it", series)
 
 
-def roc(scores: Array, positive: Mask, weight: Array) -> tuple[Array, Array] | None:
-    """The false and the true positive rate at every threshold; None without both classes."""
-    if positive.all() or not positive.any():
+# Classes.
+
+
+def class_names(schema: OutputSchema) -> list[str]:
+    """Return the names of two classes: the negative one, then the positive."""
+    assert schema.two_classes is not None
+    return list(map(label_text, schema.two_classes.negative_and_positive()))
+
+
+def true_classes(y: Array) -> Indices:
+    """Return each row's class, with one past the last for a class that training did not have."""
+    return np.where(y.any(axis=1), y.argmax(axis=1), y.shape[1])
+
+
+def _of_classes(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
+    names = predictor.schema.texts
+    probabilities = predictor.probabilities(rows.scores)
+    ranking = rows.scores if probabilities is None else probabilities
+    return [
+        confusion(names, true_classes(rows.y), rows.scores.argmax(axis=1), rows),
+        *roc_of_each(names, ranking, rows, "class"),
+    ]
+
+
+def _of_two_classes(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
+    two_classes = predictor.schema.two_classes
+    assert two_classes is not None
+    names = class_names(predictor.schema)
+    is_positive = rows.y > 0
+    scores = rows.scores
+    charts: list[Chart] = [
+        confusion(names, is_positive.astype(int), (scores > 0).astype(int), rows)
+    ]
+    if not np.isfinite(scores).all():
+        return charts
+    if rates := _roc(scores, is_positive, rows.weight):
+        charts.append(_roc_plot([_roc_line(rates, names[1], BLUE)], weighted_caption(rows)))
+    charts.append(_score_histogram(names, rows))
+    probabilities = predictor.probabilities(scores)
+    if probabilities is not None and len(scores) >= _MIN_ROWS_TO_CALIBRATE:
+        charts.append(_calibration(probabilities[:, two_classes.positive], rows, names[1]))
+    return charts
+
+
+def confusion(names: list[str], true: Indices, predicted: Indices, rows: ScoredRows) -> Heatmap:
+    """Return the confusion matrix. A true class of len(names) is one that training did not have."""
+    n_classes = len(names)
+    is_pooled = n_classes > MAX_LABELS
+    by_weight = np.argsort(
+        -np.bincount(true, rows.weight, n_classes + 1)[:n_classes], kind="stable"
+    )
+    kept = np.sort(by_weight[: MAX_LABELS - 1] if is_pooled else by_weight)
+    # The last row and column take every class that is not kept.
+    side = len(kept) + 1
+    position = np.full(n_classes + 1, len(kept))
+    position[kept] = np.arange(len(kept))
+    counts = np.bincount(position[true] * side + position[predicted], rows.weight, side * side)
+    height = side if (position[true] == len(kept)).any() else len(kept)
+    width = side if is_pooled else len(kept)
+    labels = [*(names[j] for j in kept), "(others)" if is_pooled else "(unseen)"]
+    caption = (
+        f"{weighted_caption(rows)} Right predictions lie on the diagonal, and shading is the share "
+        "of the actual class."
+    )
+    if is_pooled:
+        caption += f" The rarest {n_classes - len(kept):,} classes are pooled."
+    values = counts.reshape(side, side)[:height, :width].astype(float)
+    axes = "predicted", "actual", labels[:width], labels[:height]
+    return Heatmap("Confusion matrix", caption, *axes, values, counts=True)
+
+
+def _roc(scores: Array, is_positive: Mask, weight: Array) -> tuple[Array, Array] | None:
+    """Return the false and true positive rates at every threshold, or None without both classes."""
+    if is_positive.all() or not is_positive.any():
         return None
     order = np.argsort(-scores, kind="stable")
-    ends = np.append(np.diff(scores[order]) != 0, True)
-    false, true = (np.cumsum((weight * side)[order])[ends] for side in (~positive, positive))
+    ends_tie = np.append(np.diff(scores[order]) != 0, True)
+    false = np.cumsum((weight * ~is_positive)[order])[ends_tie]
+    true = np.cumsum((weight * is_positive)[order])[ends_tie]
     return np.append(0.0, false / false[-1]), np.append(0.0, true / true[-1])
 
 
-def _roc_line(rates: tuple[Array, Array], name: str, its_colour: str) -> Series:
+def _roc_line(rates: tuple[Array, Array], name: str, line_colour: str) -> Series:
+    """Return a ROC curve with its area, thinned to points at even steps along it."""
     false, true = rates
-    steps = np.searchsorted(false + true, np.linspace(0, 2, _MOST_CORNERS)).clip(max=len(true) - 1)
-    kept = np.unique(steps) if len(true) > _MOST_CORNERS else slice(None)
     label = f"{name} (AUC {np.trapezoid(true, false):.3f})"
-    return Series("line", false[kept], true[kept], its_colour, label)
+    if len(true) > _MAX_ROC_POINTS:
+        steps = np.searchsorted(false + true, np.linspace(0, 2, _MAX_ROC_POINTS))
+        kept = np.unique(steps.clip(max=len(true) - 1))
+        false = false[kept]
+        true = true[kept]
+    return Series("line", false, true, line_colour, label)
 
 
 def _roc_plot(lines: list[Series], caption: str) -> Plot:
@@ -169,127 +265,52 @@ def _roc_plot(lines: list[Series], caption: str) -> Plot:
     return Plot("ROC curve", caption, "false positive rate", "true positive rate", series)
 
 
-def _roc_of_each(names: list[str], scores: Array, y: Array, rows: Rows, kind: str) -> list[Chart]:
+def roc_of_each(names: list[str], scores: Array, rows: ScoredRows, noun: str) -> list[Chart]:
+    """Return a plot of the commonest classes or labels, each against the rest, if any has one."""
+    y = rows.y
+    commonest = np.argsort(-(rows.weight @ (y > 0)), kind="stable")[: len(COLOURS)]
     lines: list[Series] = []
-    for j in np.sort(np.argsort(-(rows.weight @ (y > 0)), kind="stable")[: len(COLOURS)]):
-        seen = ~np.isnan(y[:, j])
-        if rates := roc(scores[seen, j], y[seen, j] > 0, rows.weight[seen]):
+    for j in np.sort(commonest):
+        observed = ~np.isnan(y[:, j])
+        if rates := _roc(scores[observed, j], y[observed, j] > 0, rows.weight[observed]):
             lines.append(_roc_line(rates, names[j], colour(len(lines))))
-    which = f"The commonest {len(COLOURS)} of {len(names):,} are drawn." * (
-        len(names) > len(COLOURS)
-    )
-    caption = f"{rows.said()}{rows.weighted} Rows with each {kind} against the rest. {which}"
-    return [_roc_plot(lines, caption.strip())] if lines else []
+    caption = f"{weighted_caption(rows)} Rows with each {noun} against the rest."
+    if len(names) > len(COLOURS):
+        caption += f" The commonest {len(COLOURS)} of {len(names):,} are drawn."
+    return [_roc_plot(lines, caption)] if lines else []
 
 
-def confusion(names: list[str], true: Indices, predicted: Indices, rows: Rows) -> Heatmap:
-    """A true class of len(names) is one that training did not have."""
-    k = len(names)
-    weight = rows.weight
-    common = np.argsort(-np.bincount(true, weight, k + 1)[:k], kind="stable")
-    kept = np.sort(common[: k if k <= _MOST_CLASSES else _MOST_CLASSES - 1])
-    place = np.full(k + 1, len(kept))
-    side = len(kept) + 1
-    place[kept] = np.arange(len(kept))
-    counts = np.bincount(place[true] * side + place[predicted], weight, side * side)
-    labels = [*(names[j] for j in kept), "(others)" if len(kept) < k else "(unseen)"]
-    height = len(kept) + bool((place[true] == len(kept)).any())
-    width = len(kept) + (len(kept) < k)
-    caption = f"{rows.said()}{rows.weighted} Right predictions lie on the diagonal, and shading is "
-    caption += "the share of the actual class."
-    caption += f" The rarest {k - len(kept):,} classes are pooled." * (len(kept) < k)
-    values = counts.reshape(side, side)[:height, :width].astype(float)
-    axes = "predicted", "actual", labels[:width], labels[:height]
-    return Heatmap("Confusion matrix", caption, *axes, values, counts=True)
-
-
-def _true_classes(y: Array) -> Indices:
-    return np.where(y.any(axis=1), y.argmax(axis=1), y.shape[1])
-
-
-def _of_classes(record: ModelState, rows: Rows) -> list[Chart]:
-    names = record.schema.texts
-    chances = record.probabilities(rows.scores)
-    return [
-        confusion(names, _true_classes(rows.y), rows.scores.argmax(axis=1), rows),
-        *_roc_of_each(names, rows.scores if chances is None else chances, rows.y, rows, "class"),
-    ]
-
-
-def sides_of(record: ModelState) -> list[str]:
-    """The negative class and the positive."""
-    assert record.schema.two_classes is not None
-    return list(map(label_text, record.schema.two_classes.negative_and_positive()))
-
-
-def _of_two_classes(record: ModelState, rows: Rows) -> list[Chart]:
-    sides = sides_of(record)
-    positive = rows.y > 0
+def _score_histogram(names: list[str], rows: ScoredRows) -> Plot:
     scores = rows.scores
-    weight = rows.weight
-    said = rows.said() + rows.weighted
-    charts: list[Chart] = [confusion(sides, 1 * positive, 1 * (scores > 0), rows)]
-    if not np.isfinite(scores).all():
-        return charts
-    if rates := roc(scores, positive, weight):
-        charts.append(_roc_plot([_roc_line(rates, sides[1], BLUE)], said))
-    edges = _edges(scores.min(), scores.max(), 2 * len(scores))
+    is_positive = rows.y > 0
+    edges = _bin_edges(scores.min(), scores.max(), 2 * len(scores))
     # No bar lies on both sides of zero.
     step = edges[1] - edges[0]
     edges = step * np.arange(np.floor(edges[0] / step), np.floor(edges[-1] / step) + 2)
-    series = [
-        Series("bars", edges, np.histogram(scores[its], edges, weights=weight[its])[0], hue, name)
-        for its, hue, name in zip((~positive, positive), (ORANGE, BLUE), sides, strict=True)
-    ]
-    caption = f"{said} Rows to the right of the dashed line are predicted as {sides[1]!r}."
+    series = []
+    for is_in, hue, name in zip((~is_positive, is_positive), (ORANGE, BLUE), names, strict=True):
+        heights = np.histogram(scores[is_in], edges, weights=rows.weight[is_in])[0]
+        series.append(Series("bars", edges, heights, hue, name))
     series.append(Series("upright", 0, 0, GREY))
-    charts.append(Plot("Scores by class", caption, "score", "rows", series))
-    if (chances := record.probabilities(scores)) is not None and len(scores) >= 40:
-        assert record.schema.two_classes is not None
-        charts.append(_calibration(chances[:, record.schema.two_classes.positive], rows, sides[1]))
-    return charts
+    caption = weighted_caption(rows)
+    caption += f" Rows to the right of the dashed line are predicted as {names[1]!r}."
+    return Plot("Scores by class", caption, "score", "rows", series)
 
 
-def _calibration(chances: Array, rows: Rows, name: str) -> Plot:
-    count = min(len(chances) // 10, 10)
-    # Rows of equal chance stay together, or their order in the file would show.
-    group = np.searchsorted(np.quantile(chances, np.arange(1, count) / count), chances)
-    totals = np.bincount(group, rows.weight)
-    x, y = (
-        np.bincount(group, rows.weight * each)[totals > 0] / totals[totals > 0]
-        for each in (chances, rows.y > 0)
-    )
+def _calibration(probabilities: Array, rows: ScoredRows, name: str) -> Plot:
+    n_bins = min(len(probabilities) // 10, 10)
+    # Rows of equal probability stay together, or their order in the file would show.
+    edges = np.quantile(probabilities, np.arange(1, n_bins) / n_bins)
+    bins = np.searchsorted(edges, probabilities)
+    totals = np.bincount(bins, rows.weight)
+
+    def mean_by_bin(values: np.ndarray) -> Array:
+        return np.bincount(bins, rows.weight * values)[totals > 0] / totals[totals > 0]
+
     caption = (
-        f"{rows.said()}{rows.weighted} They are grouped by predicted probability. Probabilities "
-        "that can be taken at their word lie near the dashed line."
+        f"{weighted_caption(rows)} They are grouped by predicted probability. Probabilities that "
+        "can be taken at their word lie near the dashed line."
     )
-    series = [Series("rule", [0, 1], [0, 1], GREY), Series("joined", x, y)]
+    observed = Series("joined", mean_by_bin(probabilities), mean_by_bin(rows.y > 0))
+    series = [Series("rule", [0, 1], [0, 1], GREY), observed]
     return Plot("Calibration", caption, f"predicted probability of {name}", "actual share", series)
-
-
-def _of_structure(record: ModelState, rows: Rows) -> list[Chart]:
-    spec = record.spec
-    schema = record.schema
-    # With cuts alone, a model cannot tell a labelling from its opposite.
-    is_unnamed = spec.outputs.pairs == "cut" and spec.features == [] and not spec.intercept
-    if spec.structure in ("parse", "custom") or is_unnamed:
-        return []
-    found = record.decode(rows.examples.table, rows.scores)
-    if schema.two_classes is None:
-        places = {name: j for j, name in enumerate(np.array(schema.names).tolist())}
-        predicted = np.array([places[name] for name in found.predictions.tolist()])
-        return [confusion(schema.texts, _true_classes(rows.y), predicted, rows)]
-    on = found.predictions == schema.two_classes.negative_and_positive()[1]
-    true = rows.y > 0
-    if on.ndim == 1:
-        return [confusion(sides_of(record), 1 * true, 1 * on, rows)]
-    cells = [true & on, true & ~on, ~true & on, ~true & ~on]
-    counts = np.column_stack([rows.weight @ each for each in cells])[:_MOST_CLASSES]
-    caption = rows.said() + rows.weighted
-    caption += f" The first {len(counts)} of {on.shape[1]:,} labels." * (len(counts) < on.shape[1])
-    columns = ["found", "missed", "spurious", "absent"]
-    labels = schema.texts[:_MOST_CLASSES]
-    table = Heatmap("Outcomes by label", caption, "", "label", columns, labels, counts, counts=True)
-    if found.chances is None:
-        return [table]
-    return [table, *_roc_of_each(schema.texts, found.chances, rows.y, rows, "label")]

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from convexlearn.model.duals import Duals
-from convexlearn.model.relaxation import Relaxation
-from convexlearn.uncertainty.prediction.figures import Uncertainty
+from convexlearn.model.uncertainty import Uncertainty
 
 Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
 
@@ -46,13 +45,26 @@ class Tuning:
     rule: str
     # By key, as in "regularizer[0].strength".
     chosen: dict[str, Any]
-    # The places in `curve` of the chosen candidate, and of the one with the best mean.
+    # The positions in `curve` of the chosen candidate, and of the one with the best mean.
     chosen_index: int
     best_index: int
     curve: list[Candidate]
     # False where the time limit or Ctrl-C left candidates untried.
     complete: bool
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class Relaxation:
+    """What a relaxation says of its hard problem: the optimum is from `bound` to `rounded`."""
+
+    # The hard problem's objective, in words.
+    of: str
+    bound: float
+    # What the model reaches.
+    rounded: float
+    # Their difference as a fraction of `rounded`: how far from the best the model can be.
+    gap: float
 
 
 @dataclass(frozen=True)
@@ -66,7 +78,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Result(VerificationResult):
-    """With the route that led to it, and how well the model fits."""
+    """A fit's certificate, with the route that led to it and how well the model fits."""
 
     solver: str
     form: str
@@ -77,7 +89,7 @@ class Result(VerificationResult):
     timings: dict[str, float]
     warnings: list[str]
     tuning: Tuning | None = field(default=None, kw_only=True)
-    # None unless the fit is optimal; also along a path, and for a structured or `Bespoke` problem.
+    # None unless the fit is optimal, is not a point of a path, and its family can read its duals.
     duals: Duals | None = field(default=None, kw_only=True)
     # Where the certificate is that of a relaxation.
     relaxation: Relaxation | None = field(default=None, kw_only=True)

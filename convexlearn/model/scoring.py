@@ -11,6 +11,7 @@ from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.schema import OutputSchema
+from convexlearn.spec.tables import Role
 
 
 class Inputs(NamedTuple):
@@ -23,21 +24,37 @@ class Inputs(NamedTuple):
     output: Indices | None = None
 
 
+class ScoredRows(NamedTuple):
+    """Rows with known targets, and a model's scores for them."""
+
+    table: Table
+    targets: list[Role]
+    inputs: Inputs
+    # The targets as numbers.
+    y: Array
+    weight: Array
+    scores: Array
+    is_training: bool
+
+
 def inputs_of(
     features: Features, schema: OutputSchema, table: Table, kernel: Kernel | None = None
 ) -> Inputs:
-    table = _with_key(features, schema, table)
+    """Return a table's rows as numbers: their features, or their points for a `kernel`."""
+    table = _with_training_names(features, schema, table)
     if schema.kind == "matrix":
-        ((name, levels),) = vars(features.parts[0])["levels"].items()
-        return Inputs(
-            _positions(table, name, levels, "the intercept alone"), outputs_of(schema, table)
-        )
+        ((column, levels),) = vars(features.parts[0])["levels"].items()
+        rows = _positions(table, column, levels, "the intercept alone")
+        return Inputs(rows, outputs_of(schema, table))
     matrix = features.read(table) if kernel is None else features.points(table, kernel)
     return Inputs(matrix, outputs_of(schema, table))
 
 
-def _with_key(features: Features, schema: OutputSchema, table: Table) -> Table:
-    """Where the model or the rows have no column names, order decides, as it does for features."""
+def _with_training_names(features: Features, schema: OutputSchema, table: Table) -> Table:
+    """Return the table with training's column names, if the key column must be found by position.
+
+    Where the model or the rows have no column names, order decides, as it does for features.
+    """
     layout = schema.layout
     if not layout or not (table.positional or features.array_width):
         return table
@@ -52,16 +69,20 @@ def _with_key(features: Features, schema: OutputSchema, table: Table) -> Table:
 
 
 def outputs_of(schema: OutputSchema, table: Table) -> Indices | None:
-    instead = "the mean of all tasks" if schema.kind == "tasks" else "the intercept alone"
-    return None if schema.key is None else _positions(table, schema.key, schema.names, instead)
+    """Return each row's task or column of the matrix, or None if every row has every output."""
+    if schema.key is None:
+        return None
+    fallback = "the mean of all tasks" if schema.kind == "tasks" else "the intercept alone"
+    return _positions(table, schema.key, schema.names, fallback)
 
 
-def _positions(table: Table, column: str, known: list[Label], instead: str) -> Indices:
+def _positions(table: Table, column: str, known: list[Label], fallback: str) -> Indices:
+    """Return where a column's values are among those `known`, and warn of any that are not."""
     positions, unseen = table.match(column, known)
     if unseen:
         table.warnings.append(
             f"{table.source}: column {column!r} has values not seen in training "
-            f"({listing(unseen)}). They are predicted by {instead}."
+            f"({listing(unseen)}). They are predicted by {fallback}."
         )
     return positions
 
@@ -69,9 +90,10 @@ def _positions(table: Table, column: str, known: list[Label], instead: str) -> I
 def from_products(
     products: Array, output: Indices | None, intercept: Entrywise, offset: Entrywise
 ) -> Array:
-    """The scores, from the features times the coefficients of every output."""
+    """Return the scores, given the features times the coefficients of every output."""
     scores = products + intercept
     if output is not None:
+        # Position −1 picks the mean, which goes last.
         scores = np.column_stack([scores, scores.mean(axis=1)])[np.arange(len(output)), output]
     return (scores.T + offset).T if np.any(offset) else scores
 
@@ -83,20 +105,21 @@ def scores_of(
     intercept: Entrywise,
     offset: Entrywise,
 ) -> Array:
-    """One for each row, or a row of them where every row has every output."""
+    """Return a score for each row, or a row of them where every row has every output."""
     matrix, output = inputs
     if schema.kind == "matrix":
         assert output is not None
-        found = coef.at(matrix, output) if isinstance(coef, Factors) else coef[matrix, output]
-        return np.where((matrix < 0) | (output < 0), 0.0, found) + intercept + offset
+        cells = coef.at(matrix, output) if isinstance(coef, Factors) else coef[matrix, output]
+        return np.where((matrix < 0) | (output < 0), 0.0, cells) + intercept + offset
     if output is None or not hasattr(matrix, "size"):
         return from_products(matrix @ coef, output, intercept, offset)
     assert isinstance(coef, np.ndarray)
     # Position −1 picks the mean, which goes last.
-    lines = np.vstack([coef.T, coef.mean(axis=1)])
+    by_task = np.vstack([coef.T, coef.mean(axis=1)])
     if isinstance(matrix, np.ndarray):
-        products = np.einsum("ij,ij->i", matrix, lines[output])
+        products = np.einsum("ij,ij->i", matrix, by_task[output])
     else:
         rows = np.repeat(np.arange(len(output)), np.diff(matrix.indptr))
-        products = np.bincount(rows, matrix.data * lines[output[rows], matrix.indices], len(output))
+        terms = matrix.data * by_task[output[rows], matrix.indices]
+        products = np.bincount(rows, terms, len(output))
     return products + np.append(intercept, np.mean(intercept))[output] + offset

@@ -1,6 +1,6 @@
 """Fitted curves: the prediction as one column varies, or as both of two do."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -8,87 +8,104 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import Table, as_table
 from convexlearn.features.expanded import Expanded
+from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.charts import (
     BLUE,
     COLOURS,
     GREY,
+    MAX_DOTS,
     ORANGE,
     Chart,
     Plot,
+    Scale,
     Series,
     Surface,
     colour,
     some_of,
 )
-from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.prediction_charts import MOST_DOTS, Rows, sides_of
+from convexlearn.model.prediction_charts import class_names, rows_caption
+from convexlearn.model.scoring import ScoredRows
 from convexlearn.model.state import ModelState
-from convexlearn.uncertainty.prediction.showing import percent
 
-_MOST_CURVES = 6
-_MOST_CANDIDATES = 40
+_MAX_CURVES = 6
+_MAX_CANDIDATES = 40
 # With more input columns, no one of them says much, and rows to predict are dear to make.
-_MOST_COLUMNS = 500
-_MOST_ROWS = 100_000
-_SIDE = 60
+_MAX_COLUMNS = 500
+_MAX_ROWS = 100_000
+_GRID_SIDE = 60
 
 
-def fitted_curves(task: CompiledTask, record: ModelState, rows: Rows) -> list[Chart]:
-    """A linear model of several columns has none: its coefficients say it all."""
-    features = record.features
-    machine = record.machine
-    if record.structured or record.schema.key is not None or len(features.columns) > _MOST_COLUMNS:
-        return []
-    if features.texts or (
-        machine is not None and not KernelExpansion.keeps_features(machine.kernel)
-    ):
-        return []
-    if any(isinstance(part, Expanded) and part.steps[0].takes_text for part in features.parts):
-        return []
-    is_plain = not machine and not any(isinstance(part, Expanded) for part in features.parts)
-    if is_plain and len(features.columns) > 2:
-        return []
-    probe = _Probe(task, record)
+def has_curves(task: CompiledTask, model: ModelState) -> bool:
+    """Return whether a model is a function of a few numeric columns that is worth drawing.
+
+    A linear model of several columns is not: its coefficients say it all.
+    """
+    features = model.features
+    expansion = model.predictor.expansion
+    if not isinstance(model.predictor, AffinePredictor) or not task.training.targets:
+        return False
+    if model.spec.structure or model.schema.key is not None or len(features.columns) > _MAX_COLUMNS:
+        return False
+    blocks = [part for part in features.parts if isinstance(part, Expanded)]
+    if features.texts or any(block.steps[0].takes_text for block in blocks):
+        return False
+    if expansion is not None:
+        return expansion.keeps_features(expansion.kernel)
+    return bool(blocks) or len(features.columns) <= 2
+
+
+def fitted_curves(task: CompiledTask, model: ModelState, rows: ScoredRows) -> list[Chart]:
+    """Return the surface of a model of two columns, or the curves of those that move it most."""
+    features = model.features
+    has_kernel = model.predictor.expansion is not None
+    probe = _Probe(task, model)
     if len(features.columns) == 1:
         return [_curve(probe, column, rows) for column in probe.varying]
-    candidates = probe.varying if machine else _bent(record, probe.varying)
-    if len(features.columns) == len(probe.varying) == 2 and record.schema.kind == "single":
-        is_joint = machine or any(len(sources) > 1 for sources in features.sources)
-        if is_joint or record.schema.two_classes:
+    if len(features.columns) == len(probe.varying) == 2 and model.schema.kind == "single":
+        has_interaction = has_kernel or any(len(sources) > 1 for sources in features.sources)
+        if has_interaction or model.schema.two_classes:
             return [_surface(probe, rows)]
-    reach = {column: probe.reach(column) for column in candidates[:_MOST_CANDIDATES]}
-    chosen = sorted(filter(reach.__getitem__, reach), key=lambda column: -reach[column])
-    return [_curve(probe, column, rows) for column in chosen[:_MOST_CURVES]]
+    candidates = probe.varying if has_kernel else _expanded_columns(model, probe.varying)
+    ranges = {column: probe.score_range(column) for column in candidates[:_MAX_CANDIDATES]}
+    return [_curve(probe, column, rows) for column in _largest_first(ranges)[:_MAX_CURVES]]
 
 
-def _bent(record: ModelState, varying: list[str]) -> list[str]:
-    """The expanded columns that the model uses, those with the larger coefficients first."""
-    features = record.features
+def _largest_first(sizes: dict[str, float]) -> list[str]:
+    """Return the columns whose size is not zero, from the largest down."""
+    return sorted((column for column in sizes if sizes[column]), key=lambda column: -sizes[column])
+
+
+def _expanded_columns(model: ModelState, varying: list[str]) -> list[str]:
+    """Return the expanded columns that the model uses, those with the larger coefficients first."""
+    features = model.features
     sizes = dict.fromkeys(varying, 0.0)
-    coef = np.abs(record.dense_coef()).reshape(len(features.names), record.schema.n_outputs)
+    coef = np.abs(model.affine.dense_coef()).reshape(len(features.names), model.schema.n_outputs)
     for part, span in zip(features.parts, features.spans, strict=True):
         if isinstance(part, Expanded):
             for sources, size in zip(features.sources[span], coef[span].sum(axis=1), strict=True):
-                sizes.update({c: sizes[c] + size for c in sources if c in sizes})
-    return sorted(filter(sizes.__getitem__, sizes), key=lambda column: -sizes[column])
+                for column in sizes.keys() & sources:
+                    sizes[column] += size
+    return _largest_first(sizes)
 
 
 class _Probe:
     """Scores of made-up rows, whose other columns are at their median or commonest level."""
 
-    def __init__(self, task: CompiledTask, record: ModelState) -> None:
-        self.record = record
-        features = record.features
+    def __init__(self, task: CompiledTask, model: ModelState) -> None:
+        self.model = model
+        features = model.features
         table = task.training.table
-        table = features.aligned(table.take(some_of(table.n_rows, _MOST_ROWS)))
-        encoders = [p.inputs if isinstance(p, Expanded) else p for p in features.parts]
+        table = features.aligned(table.take(some_of(table.n_rows, _MAX_ROWS)))
+        encoders = [part.inputs if isinstance(part, Expanded) else part for part in features.parts]
         categorical = {column for encoder in encoders for column in encoder.levels}
         self.dates = {c: order for encoder in encoders for c, order in encoder.dates.items()}
         # NaN stands for a column that has no value at all.
         self.typical: dict[str, Any] = dict.fromkeys(features.columns, np.nan)
+        # The training values of each numeric column.
         self.values: dict[str, Array] = {}
         for column in features.columns:
-            if not len(present := np.flatnonzero(~table.missing(column))):
+            present = np.flatnonzero(~table.missing(column))
+            if not len(present):
                 continue
             if column in categorical:
                 labels, codes = table.take(present).levels(column)
@@ -98,140 +115,134 @@ class _Probe:
                 self.typical[column] = float(np.median(self.values[column]))
         self.varying = [column for column, values in self.values.items() if np.ptp(values) > 0]
 
+    @property
+    def has_one_column(self) -> bool:
+        return len(self.typical) == 1
+
     def read(self, table: Table, column: str) -> Array:
-        """With NaN where a value is missing."""
-        table = self.record.features.aligned(table)
+        """Return a column's numbers, with NaN where a value is missing."""
+        table = self.model.features.aligned(table)
         values = np.full(table.n_rows, np.nan)
         present = np.flatnonzero(~table.missing(column))
         if len(present):
             values[present] = table.take(present).numbers(column, self.dates.get(column))
         return values
 
-    def scale(self, column: str) -> Literal["linear", "dates"]:
+    def scale(self, column: str) -> Scale:
         return "dates" if column in self.dates else "linear"
 
-    def span(self, column: str, count: int) -> Array:
+    def grid(self, column: str, count: int) -> Array:
+        """Return evenly spaced values over a column's training range."""
         return np.linspace(self.values[column].min(), self.values[column].max(), count)
 
     def table(self, varied: dict[str, Array]) -> Table:
-        n = len(next(iter(varied.values())))
-        return as_table({c: varied.get(c, [value] * n) for c, value in self.typical.items()})
+        """Return rows with these values in some columns, and typical ones in the others."""
+        n_rows = len(next(iter(varied.values())))
+        return as_table({c: varied.get(c, [value] * n_rows) for c, value in self.typical.items()})
 
     def scores(self, varied: dict[str, Array]) -> Array:
-        """With a column for each output."""
+        """Return the scores of those rows, with a column for each output."""
         table = self.table(varied)
-        return self.record.scores_at(self.record.inputs(table), 0.0).reshape(table.n_rows, -1)
+        return self.model.scores_at(self.model.inputs(table), 0.0).reshape(table.n_rows, -1)
 
-    def reach(self, column: str) -> float:
-        """How far the score moves over the column's usual values."""
+    def score_range(self, column: str) -> float:
+        """Return how far the score moves over a column's usual values, beyond rounding."""
         points = np.quantile(self.values[column], np.linspace(0.02, 0.98, 15))
         scores = self.scores({column: points})
-        reach = float(np.ptp(scores, axis=0).max())
-        return reach if reach > 1e-12 * np.abs(scores).max() else 0.0
+        extent = float(np.ptp(scores, axis=0).max())
+        return extent if extent > 1e-12 * np.abs(scores).max() else 0.0
 
 
-def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
-    record = probe.record
-    schema = probe.record.schema
-    alone = len(probe.typical) == 1
-    x = probe.span(column, 600 if alone else 150)
+def _curve(probe: _Probe, column: str, rows: ScoredRows) -> Plot:
+    """Return the prediction as one column varies, over the data where those can be shown."""
+    model = probe.model
+    schema = model.schema
+    x = probe.grid(column, 600 if probe.has_one_column else 150)
     scores = probe.scores({column: x})
-    target = rows.examples.targets[0].name
-    is_real = schema.classes is None
-    if is_real:
-        curves = record.spec.loss.mean(scores)
-        y_name = target if len(rows.examples.targets) == 1 else "prediction"
-    elif schema.kind == "single":
-        odds = record.spec.loss.log_odds(scores) if alone or record.uncertainty_model else None
-        curves = scores if odds is None else 1 / (1 + np.exp(-odds))
-        y_name = f"{'score for' if odds is None else 'probability of'} {sides_of(record)[1]}"
-    else:
-        chances = record.probabilities(scores)
-        curves, y_name = (scores, "score") if chances is None else (chances, "probability")
+    curves, y_name = _on_natural_scale(probe, scores, rows)
     is_score = np.array_equal(curves, scores)
-    curves, bands = _with_bands(probe, {column: x}, scores, curves)
+    bands: list[Series] = []
+    if model.uncertainty_model is not None:
+        from convexlearn.uncertainty.report import curves_with_bands
+
+        curves, bands = curves_with_bands(model, probe.table({column: x}), x, scores, curves)
     names = schema.texts[: len(COLOURS)] or [""]
     series = [Series("line", x, curves[:, j], colour(j), name) for j, name in enumerate(names)]
     series += bands
-    caption = "" if alone else "Other columns are at their median or commonest level. "
-    caption += "The offset is zero. " * record.has_offset
-    caption += f"The first {len(names)} of {schema.n_outputs:,} outputs. " * (
-        len(names) < schema.n_outputs
-    )
-    shown = some_of(len(rows.weight), MOST_DOTS if alone else MOST_DOTS // 4)
-    at = probe.read(rows.examples.table, column)[shown]
-    said = rows.said(most=len(shown))
-    is_plain = is_real and len(rows.examples.targets) == 1 and not record.has_offset
-    if is_plain and alone:
-        series.insert(0, Series("dots", at, rows.y.reshape(len(rows.y), -1)[shown, 0], GREY))
-        caption += f"Dots: {said[0].lower()}{said[1:]}"
-    elif is_plain and schema.kind == "single" and is_score:
-        moved = np.interp(at, x, curves[:, 0]) + (rows.y - rows.scores)[shown]
-        series.insert(0, Series("dots", at, moved, GREY))
-        caption += f"Dots are the curve plus a row's residual: {said[0].lower()}{said[1:]}"
+
+    sentences = []
+    if not probe.has_one_column:
+        sentences.append("Other columns are at their median or commonest level.")
+    if model.has_offset:
+        sentences.append("The offset is zero.")
+    if len(names) < schema.n_outputs:
+        sentences.append(f"The first {len(names)} of {schema.n_outputs:,} outputs.")
+
+    shown = some_of(len(rows.weight), MAX_DOTS if probe.has_one_column else MAX_DOTS // 4)
+    dots_x = probe.read(rows.table, column)[shown]
+    which = rows_caption(rows, limit=len(shown))
+    which = which[0].lower() + which[1:]
+    has_one_real_target = schema.classes is None and len(rows.targets) == 1 and not model.has_offset
+    if has_one_real_target and probe.has_one_column:
+        series.insert(0, Series("dots", dots_x, rows.y.reshape(len(rows.y), -1)[shown, 0], GREY))
+        sentences.append(f"Dots: {which}")
+    elif has_one_real_target and schema.kind == "single" and is_score:
+        partial_residuals = np.interp(dots_x, x, curves[:, 0]) + (rows.y - rows.scores)[shown]
+        series.insert(0, Series("dots", dots_x, partial_residuals, GREY))
+        sentences.append(f"Dots are the curve plus a row's residual: {which}")
     else:
-        marks = np.quantile(probe.values[column], np.linspace(0, 1, 21))
-        series.append(Series("rug", marks, marks, GREY))
-        caption += "Ticks cut the training rows into 20 equal shares."
+        ticks = np.quantile(probe.values[column], np.linspace(0, 1, 21))
+        series.append(Series("rug", ticks, ticks, GREY))
+        sentences.append("Ticks cut the training rows into 20 equal shares.")
+    caption = " ".join(sentences)
     return Plot(f"Fitted curve: {column}", caption, column, y_name, series, probe.scale(column))
 
 
-def _with_bands(
-    probe: _Probe, varied: dict[str, Array], scores: Array, curves: Array
-) -> tuple[Array, list[Series]]:
-    """The curves as the model's belief has them, and their intervals."""
-    record = probe.record
-    (x,) = varied.values()
-    uncertainty_model = record.uncertainty_model
-    figures = record.result.uncertainty
-    two = record.schema.two_classes
-    if uncertainty_model is None or figures is None:
-        return curves, []
-    table = probe.table(varied)
-    is_single = record.schema.kind == "single"
-    scores = scores[:, 0] if is_single else scores
-    bands = []
-    if uncertainty_model.changes_predictions:
-        predictions, chances = record.decode(table, scores)
-        chances = chances[:, two.positive] if two and is_single and chances is not None else chances
-        curves = (predictions if chances is None else chances).reshape(curves.shape)
-    found = uncertainty_model.forecast(record, table, scores, figures.level)
-    for interval, what in ((found.outcome, "of outcomes"), (found.mean, "for the curve")):
-        if interval is not None and interval.lower is not None:
-            ends = np.array(interval[1:]).reshape(2, len(x), -1)
-            for j in range(min(ends.shape[2], len(COLOURS))):
-                hue = GREY if ends.shape[2] == 1 and interval is found.outcome else colour(j)
-                label = f"{percent(figures.level)} {what}" * (j == 0)
-                bands.append(Series("band", x, ends[..., j], hue, label))
-    return curves, bands
+def _on_natural_scale(probe: _Probe, scores: Array, rows: ScoredRows) -> tuple[Array, str]:
+    """Return the predictions, probabilities or scores to draw, and the title of their axis."""
+    model = probe.model
+    loss = model.spec.loss
+    if model.schema.classes is None:
+        return loss.mean(scores), rows.targets[0].name if len(rows.targets) == 1 else "prediction"
+    if model.schema.kind != "single":
+        probabilities = model.predictor.probabilities(scores)
+        return (scores, "score") if probabilities is None else (probabilities, "probability")
+    positive = class_names(model.schema)[1]
+    wants_probability = probe.has_one_column or model.uncertainty_model is not None
+    log_odds = loss.log_odds(scores) if wants_probability else None
+    if log_odds is None:
+        return scores, f"score for {positive}"
+    return 1 / (1 + np.exp(-log_odds)), f"probability of {positive}"
 
 
-def _surface(probe: _Probe, rows: Rows) -> Plot:
-    record = probe.record
-    (first, second) = probe.varying
-    x = probe.span(first, _SIDE)
-    y = probe.span(second, _SIDE)
-    scores = probe.scores({first: np.tile(x, _SIDE), second: np.repeat(y, _SIDE)})
-    scores = scores.reshape(_SIDE, _SIDE)
-    shown = some_of(len(rows.weight), MOST_DOTS // 2)
-    across, up = (probe.read(rows.examples.table, column)[shown] for column in probe.varying)
-    said = rows.said(most=len(shown)) + " The offset is zero." * record.has_offset
+def _surface(probe: _Probe, rows: ScoredRows) -> Plot:
+    """Return the prediction over the plane of two columns, under some of the rows."""
+    model = probe.model
+    first, second = probe.varying
+    x = probe.grid(first, _GRID_SIDE)
+    y = probe.grid(second, _GRID_SIDE)
+    scores = probe.scores({first: np.tile(x, _GRID_SIDE), second: np.repeat(y, _GRID_SIDE)})
+    scores = scores.reshape(_GRID_SIDE, _GRID_SIDE)
+    shown = some_of(len(rows.weight), MAX_DOTS // 2)
+    dots_x = probe.read(rows.table, first)[shown]
+    dots_y = probe.read(rows.table, second)[shown]
+    caption = rows_caption(rows, limit=len(shown))
+    if model.has_offset:
+        caption += " The offset is zero."
+    if model.schema.two_classes is None:
+        title = "Fitted surface"
+        caption += f" Shading is the predicted {rows.targets[0].name}."
+        surface = Surface(x, y, model.spec.loss.mean(scores), signed=False)
+        dots = [Series("dots", dots_x, dots_y, COLOURS[-1])]
+    else:
+        title = "Decision boundary"
+        caption += " Shading is the predicted class."
+        surface = Surface(x, y, scores, signed=True)
+        negative, positive = class_names(model.schema)
+        is_positive = rows.y[shown] > 0
+        dots = [
+            Series("dots", dots_x[~is_positive], dots_y[~is_positive], ORANGE, negative),
+            Series("dots", dots_x[is_positive], dots_y[is_positive], BLUE, positive),
+        ]
     scales = probe.scale(first), probe.scale(second)
-    if record.schema.two_classes is None:
-        surface = Surface(x, y, record.spec.loss.mean(scores), signed=False)
-        caption = f"{said} Shading is the predicted {rows.examples.targets[0].name}."
-        dots = [Series("dots", across, up, COLOURS[-1])]
-        return Plot("Fitted surface", caption, first, second, dots, *scales, surface=surface)
-    positive = rows.y[shown] > 0
-    sides = zip((~positive, positive), (ORANGE, BLUE), sides_of(record), strict=True)
-    dots = [Series("dots", across[its], up[its], hue, name) for its, hue, name in sides]
-    caption = f"{said} Shading is the predicted class."
-    return Plot(
-        "Decision boundary",
-        caption,
-        first,
-        second,
-        dots,
-        *scales,
-        surface=Surface(x, y, scores, True),
-    )
+    return Plot(title, caption, first, second, dots, *scales, surface=surface)

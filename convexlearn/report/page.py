@@ -5,27 +5,36 @@ from functools import cached_property
 from importlib import resources
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn.atomic import replacing
+from convexlearn.compiler.capabilities import HasCharts
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import ConvexLearnError
+from convexlearn.evaluation.measures import charted_rows
 from convexlearn.explain.html import route_html, statement_html
 from convexlearn.explain.routes import first_route
 from convexlearn.explain.statement import statement_of
-from convexlearn.families.clipping.charts import outlier_cells
-from convexlearn.families.latent.predictor.charts import latent_charts
-from convexlearn.families.linear.charts import weight_charts
-from convexlearn.fitted import notebook as display
-from convexlearn.html.markup import STYLE, Html, escaped, items, joined, note, table, tag
-from convexlearn.model.charts import Chart
+from convexlearn.fitted.notebook import parameter_tables
+from convexlearn.html.markup import STYLE, Html, escaped, items, joined, note, tag
+from convexlearn.model.charts import ReportCell
 from convexlearn.model.numerals import counted, number
-from convexlearn.model.prediction_charts import Rows, prediction_charts, rows_of
+from convexlearn.model.prediction_charts import prediction_charts
+from convexlearn.model.result_tables import (
+    certificate_table,
+    metrics_table,
+    relaxation_table,
+    tuning_table,
+)
+from convexlearn.model.scoring import ScoredRows
 from convexlearn.model.state import ModelState
+from convexlearn.model.table_html import table_html
+from convexlearn.model.tables import SummaryTable, cell_text
 from convexlearn.progress import Progress
 from convexlearn.report.convergence import convergence
-from convexlearn.report.curves import fitted_curves
+from convexlearn.report.curves import fitted_curves, has_curves
 from convexlearn.report.drawing import drawn
 from convexlearn.report.overview import overview, title, verdict
 from convexlearn.sensitivity.report import duals_html
@@ -33,22 +42,28 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.spec import yaml_text
 from convexlearn.tuning.path_chart import coefficient_path
 from convexlearn.tuning.validation_chart import validation_curves
-from convexlearn.uncertainty.report import uncertainty_cells
 from convexlearn.version import __version__
 
-_MOST_COEFFICIENTS = 30
-_MOST_SPEC_LINES = 300
+_MAX_COEFFICIENTS = 30
+_MAX_ROWS = 15
+_MAX_SPEC_LINES = 300
+_MAX_SPEC_WIDTH = 500
 _ROUTE_SECONDS = 2.0
+# A cell of the grid holds this many characters across, and a figure takes about so many.
+_CELL_WIDTH = 45
+_FIGURE_WIDTH = 9
+# A table with more rows than this has two charts beside it.
+_CELL_HEIGHT = 17
 # The browser itself then refuses any script, and any request.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def write_report(
-    task: CompiledTask, record: ModelState, estimates: list[Progress], path: Path
+    task: CompiledTask, model: ModelState, estimates: list[Progress], path: Path
 ) -> None:
-    """`estimates` are what the solvers said of their gap."""
+    """Write the page about a fit. `estimates` are what the solvers said of their gap."""
     with np.errstate(all="ignore"):
-        text = _Page(task, record, estimates).html()
+        text = _Page(task, model, estimates).html()
     try:
         with replacing(path) as file:
             file.write(text.encode())
@@ -56,49 +71,37 @@ def write_report(
         raise ConvexLearnError(f"{path}: cannot write the report. {error.strerror}.") from None
 
 
-def _cell(tables: Html, is_wide: bool = False) -> Html:
-    """A long table has two figures beside it."""
-    shape = "whole" if is_wide else "tall" if tables.count("<tr>") > 18 else ""
-    return tag("div", tables, class_=shape) if tables else Html()
+class _Section(NamedTuple):
+    # Its anchor in the page.
+    key: str
+    title: str
+    # A section with no content is left out.
+    content: Html
 
 
 class _Page:
-    def __init__(self, task: CompiledTask, record: ModelState, estimates: list[Progress]) -> None:
+    """One report, with a method for each section."""
+
+    def __init__(self, task: CompiledTask, model: ModelState, estimates: list[Progress]) -> None:
         self.task = task
-        self.record = record
-        self.result = record.result
+        self.model = model
+        self.result = model.result
         self.estimates = estimates
-        self._figures = count(1)
+        self._figure_numbers = count(1)
 
     @cached_property
-    def rows(self) -> Rows:
-        return rows_of(self.task, self.record)
+    def rows(self) -> ScoredRows:
+        return charted_rows(self.task, self.model)
 
     def html(self) -> str:
-        statement = statement_of(self.task)
-        aim = "predicts" if self.task.training.targets else "fits"
-        sections = [
-            ("predictions", f"How well it {aim}", self._predictions()),
-            ("weights", "What it learned", self._weights()),
-            (
-                "uncertainty",
-                "How sure it is",
-                self._grid(uncertainty_cells(self.task, self.record)),
-            ),
-            ("outliers", "Rows set aside", self._grid(outlier_cells(self.task, self.record))),
-            ("tuning", "Cross-validation", self._tuning()),
-            ("duals", "What holds the fit", duals_html(self.record)),
-            ("problem", "The problem", statement_html(statement)),
-            ("certificate", "The proof", self._certificate()),
-            ("route", "How it was solved", self._route()),
-            ("spec", "The spec", self._spec()),
-        ]
-        sections = [section for section in sections if section[2]]
+        sections = [section for section in self._sections() if section.content]
+        links = (tag("a", each.title, href=f"#{each.key}") for each in sections)
+        parts = (tag("section", tag("h2", s.title), s.content, id=s.key) for s in sections)
         body = tag(
             "body",
-            overview(self.task, self.record),
-            tag("nav", *(tag("a", name, href=f"#{key}") for key, name, _ in sections)),
-            tag("main", *(tag("section", tag("h2", n), its, id=key) for key, n, its in sections)),
+            overview(self.task, self.model),
+            tag("nav", *links),
+            tag("main", *parts),
             tag("footer", f"Made by convexlearn {__version__}."),
             class_="convexlearn",
         )
@@ -110,92 +113,97 @@ class _Page:
             f"{tag('title', title(self.task))}<style>{style}</style></head>\n{body}</html>\n"
         )
 
-    def _grid(self, cells: Iterable[Chart | str]) -> Html:
-        """A plain text among them is a remark on a chart that is absent."""
-        found = [
-            drawn(cell, f"f{next(self._figures)}")
-            if not isinstance(cell, str)
-            else cell
-            if isinstance(cell, Html)
-            else note(cell)
-            for cell in cells
-            if cell
+    def _sections(self) -> list[_Section]:
+        training = self.task.training
+        verb = "predicts" if training.targets else "fits"
+        further = self.model.predictor.report_sections(training.table)
+        return [
+            _Section("predictions", f"How well it {verb}", self._predictions()),
+            _Section("weights", "What it learned", self._parameters()),
+            _Section("uncertainty", "How sure it is", self._uncertainty()),
+            *(_Section(each.key, each.title, self._grid(each.cells)) for each in further),
+            _Section("tuning", "Cross-validation", self._tuning()),
+            _Section("duals", "What holds the fit", duals_html(self.model)),
+            _Section("problem", "The problem", statement_html(statement_of(self.task))),
+            _Section("certificate", "The proof", self._certificate()),
+            _Section("route", "How it was solved", self._route()),
+            _Section("spec", "The spec", self._spec()),
         ]
-        return tag("div", *found, class_="grid") if found else Html()
+
+    def _grid(self, cells: Iterable[ReportCell]) -> Html:
+        """Return charts, tables and remarks side by side. Empty text is left out."""
+        content = [self._cell(cell) for cell in cells if cell]
+        return tag("div", *content, class_="grid") if content else Html()
+
+    def _cell(self, cell: ReportCell) -> Html:
+        if isinstance(cell, SummaryTable):
+            return tag("div", table_html(cell, with_meanings=True), class_=_shape_of(cell))
+        if isinstance(cell, str):
+            return cell if isinstance(cell, Html) else note(cell)
+        return drawn(cell, f"f{next(self._figure_numbers)}")
 
     def _predictions(self) -> Html:
-        said = (
-            "The held-out rows took no part in the fit, so they show how it does on new data."
-            if "test" in self.result.metrics
-            else "No rows were held out. These figures are for the training rows, and may flatter "
-            "the model: set data.holdout or data.test for fair ones."
-        )
-        metrics = display.metrics_table(self.result, meanings=True)
+        if "test" in self.result.metrics:
+            text = (
+                "The held-out rows took no part in the fit, so they show how it does on new data."
+            )
+        else:
+            text = (
+                "No rows were held out. These figures are for the training rows, and may flatter "
+                "the model: set data.holdout or data.test for fair ones."
+            )
+        cells: list[ReportCell] = [metrics_table(self.result)]
         if self.task.distributed_rows:
-            absent = "The rows stay with the workers, so there are no charts of them."
-            return joined([tag("p", said), self._grid([metrics, absent])])
-        charts = prediction_charts(self.record, self.rows) if self.task.training.targets else []
-        return joined([tag("p", said), self._grid([metrics, *charts])])
+            cells.append("The rows stay with the workers, so there are no charts of them.")
+        elif self.task.training.targets:
+            cells += prediction_charts(self.model.predictor, self.rows)
+        return joined([tag("p", text), self._grid(cells)])
 
-    def _weights(self) -> Html:
-        record = self.record
-        said = ""
-        if record.latent is not None:
-            own = _cell(display.coefficients(record, 0), is_wide=True)
-            return self._grid([*latent_charts(self.task, record), own])
-        if record.machine is not None:
-            said = "A kernel model has no coefficients for features. It scores a row by its "
-            said += "likeness to some training rows, the support vectors."
-        elif record.schema.kind != "matrix" and record.features.names:
-            said = "A coefficient is what one more unit of a feature adds to the score."
-            if record.features.deviations is not None and record.schema.kind == "single":
-                said += " A standardised one is for a standard deviation of a standardised column."
-            elif record.features.deviations is None:
-                said += " Where features differ in units, its size is no measure of importance."
-        charts: list[Chart | str] = []
-        charts += [] if self.task.distributed_rows else fitted_curves(self.task, record, self.rows)
-        charts += weight_charts(record)
-        charts += [] if self.result.tuning else [coefficient_path(self.task, record)]
-        has_columns = record.schema.kind not in ("single", "matrix") and not record.machine
-        longest = max(map(len, record.features.names), default=0)
-        is_wide = has_columns and longest + 9 * record.schema.n_outputs > 45
-        most = _MOST_COEFFICIENTS // (1 if record.schema.kind == "single" else 2)
-        own = display.coefficients(record, most)
-        other = display.other_weights(record, 15)
-        tables = [_cell(own, is_wide), _cell(other)]
-        return joined([tag("p", said) if said else "", self._grid([*tables, *charts])])
+    def _parameters(self) -> Html:
+        task = self.task
+        model = self.model
+        cells: list[ReportCell] = [*parameter_tables(model, _MAX_COEFFICIENTS, _MAX_ROWS)]
+        if not task.distributed_rows and has_curves(task, model):
+            cells += fitted_curves(task, model, self.rows)
+        if isinstance(task, HasCharts):
+            cells += task.charts(model)
+        cells += model.predictor.charts()
+        if self.result.tuning is None:
+            cells.append(coefficient_path(task, model))
+        introduction = model.predictor.introduction()
+        return joined([tag("p", introduction) if introduction else "", self._grid(cells)])
+
+    def _uncertainty(self) -> Html:
+        if self.model.uncertainty_model is None:
+            return Html()
+        from convexlearn.uncertainty.report import uncertainty_cells
+
+        return self._grid(uncertainty_cells(self.model, self.rows))
 
     def _tuning(self) -> Html:
-        if (tuning := self.result.tuning) is None:
+        tuning = self.result.tuning
+        if tuning is None:
             return Html()
-        chosen = tuning.curve[tuning.chosen_index]
-        score = f"{number(chosen.mean)} ± {number(chosen.standard_error, 2)}"
-        rows = [[key, display.parameter(value)] for key, value in tuning.chosen.items()]
-        rows.append([f"{display.metric_name(tuning.metric)} over the folds", score])
-        said = f"The training rows were cut into {tuning.folds} folds (split: {tuning.split}), "
-        said += "and each was scored by a model that had not seen it."
-        if tuning.chosen:
-            how = (
-                "best"
-                if tuning.rule == "best"
-                else "simplest within one standard error of the best"
-            )
-            said += f" Of {counted(len(tuning.curve), 'candidate')}, the {how} was chosen."
-        said += " The search was cut short." * (not tuning.complete)
-        charts = self._grid([*validation_curves(tuning), coefficient_path(self.task, self.record)])
-        return joined([tag("p", said), table([], rows), *map(note, tuning.notes), charts])
+        text = (
+            f"The training rows were cut into {tuning.folds} folds, and each was scored by a model "
+            "that had not seen it."
+        )
+        if not tuning.complete:
+            text += " The search was cut short."
+        charts = self._grid([*validation_curves(tuning), coefficient_path(self.task, self.model)])
+        return joined([tag("p", text), table_html(tuning_table(tuning)), charts])
 
     def _certificate(self) -> Html:
         result = self.result
-        said = f"{verdict(result)} The certificate is worked out from the problem above, outside "
-        said += "the solver. It speaks of the fit to the training rows, not of new data."
-        figures = tag(
-            "div",
-            display.certificate_table(result, meanings=True),
-            display.relaxation_table(result),
-            items(result.notes),
+        text = (
+            f"{verdict(result)} The certificate is worked out from the problem above, outside the "
+            "solver. It speaks of the fit to the training rows, not of new data."
         )
-        return joined([tag("p", said), self._grid([figures, convergence(self.estimates, result)])])
+        tables = [table_html(certificate_table(result), with_meanings=True)]
+        if result.relaxation is not None:
+            tables.append(table_html(relaxation_table(result.relaxation)))
+        figures = tag("div", *tables, items(result.notes))
+        return joined([tag("p", text), self._grid([figures, convergence(self.estimates, result)])])
 
     def _route(self) -> Html:
         result = self.result
@@ -204,16 +212,32 @@ class _Page:
         with Budget(_ROUTE_SECONDS + result.timings["solve"]).abandoning():
             route = first_route(self.task)
         times = ", ".join(f"{name} {number(s, 2)} s" for name, s in result.timings.items())
-        said = f"{result.solver or 'The solver'} took {counted(result.iterations, 'iteration')}"
-        said += f", in the {result.form} form. Time: {times}."
+        text = (
+            f"{result.solver or 'The solver'} took {counted(result.iterations, 'iteration')}, in "
+            f"the {result.form} form. Time: {times}."
+        )
         if route is not None and route.solver != result.solver:
-            said += f" The route below, {route.solver}, is the one that was planned first."
-        return joined([tag("p", said), route_html(route, result.program) if route else ""])
+            text += f" The route below, {route.solver}, is the one that was planned first."
+        return joined([tag("p", text), route_html(route, result.program) if route else ""])
 
     def _spec(self) -> Html:
-        lines = yaml_text.write(self.record.spec.to_dict()).splitlines()
-        shown = Html("\n".join(escaped(line[:500]) for line in lines[:_MOST_SPEC_LINES]))
-        said = "With its defaults spelt out" + ", and the chosen values" * bool(self.result.tuning)
-        is_cut = len(lines) > _MOST_SPEC_LINES or max(map(len, lines)) > 500
-        cut = note("It is cut short here. The model file has it whole." * is_cut)
-        return joined([tag("p", f"{said}."), tag("pre", shown), cut])
+        lines = yaml_text.write(self.model.spec.to_dict()).splitlines()
+        shown = [line[:_MAX_SPEC_WIDTH] for line in lines[:_MAX_SPEC_LINES]]
+        text = "With its defaults spelt out"
+        if self.result.tuning:
+            text += ", and the chosen values"
+        parts = [tag("p", f"{text}."), tag("pre", Html("\n".join(map(escaped, shown))))]
+        if shown != lines:
+            parts.append(note("It is cut short here. The model file has it whole."))
+        return joined(parts)
+
+
+def _shape_of(table: SummaryTable) -> str:
+    """Return the class of a table's cell: "whole" for a row of the grid, "tall", or neither."""
+    n_figures = len(table.heading) - 1
+    longest_name = max((len(cell_text(row[0])) for row in table.rows), default=0)
+    # Beside bars, and beside only two figures, long names wrap instead.
+    can_wrap = bool(table.bars) or n_figures <= 2
+    if not can_wrap and longest_name + _FIGURE_WIDTH * n_figures > _CELL_WIDTH:
+        return "whole"
+    return "tall" if len(table.rows) > _CELL_HEIGHT else ""

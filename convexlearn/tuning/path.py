@@ -180,7 +180,7 @@ def _with_metrics(
         return
     k = task.schema.n_outputs
     is_used = np.zeros(len(task.features.names), bool)
-    coefs = [record.dense_coef().reshape(len(is_used), k) for record in records]
+    coefs = [record.affine.dense_coef().reshape(len(is_used), k) for record in records]
     for coef in coefs:
         is_used |= coef[:, 0] != 0 if k == 1 else coef.any(axis=1)
     matrices = {name: rows.inputs.matrix for name, rows in task.samples.items()}

@@ -50,9 +50,9 @@ def coefficient_path(task: CompiledTask, record: ModelState) -> Plot | str:
 
 def _sizes(record: ModelState) -> Array:
     """Return what the curves show: singular values, coefficients, or each feature's norm."""
-    standardized = record.standardized_coef()
-    coef = record.stated_coef() if standardized is None else standardized
-    if (values := record.singular_values()) is not None:
+    standardized = record.affine.standardized_coef()
+    coef = record.affine.stated_coef() if standardized is None else standardized
+    if (values := record.predictor.singular_values()) is not None:
         return np.pad(values, (0, min(coef.shape) - len(values)))
     return coef if coef.ndim == 1 else np.linalg.norm(coef, axis=1)
 
@@ -77,7 +77,7 @@ def _trace_sizes(
             strengths, points(task, index, strengths, budget, largest.start), strict=False
         ):
             if point.outcome.certificate.proves(tolerance):
-                sizes[strength] = _sizes(replace(record, coef=point.outcome.coef))
+                sizes[strength] = _sizes(replace(record, predictor=point.outcome.predictor))
     is_complete = len(sizes) == _POINTS
     if sizes and min(sizes) <= fitted_strength:
         sizes[fitted_strength] = _sizes(record)
@@ -93,7 +93,7 @@ def _plot(record: ModelState, index: int, sizes: dict[float, Array], is_complete
     order = order[peaks[order] > 0]
     names = record.features.names
     y_label = "coefficient" if record.features.deviations is None else "standardised coefficient"
-    if record.singular_values() is not None:
+    if record.predictor.singular_values() is not None:
         y_label = "singular value"
         names = [f"σ{j + 1}" for j in range(len(curves))]
     elif record.schema.kind != "single":

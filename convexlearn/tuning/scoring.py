@@ -53,7 +53,7 @@ class Scorer:
         """Return a model's metric on the fold's held-out rows, or NaN if they do not define it."""
         rows = fold.samples["test"]
         scores = record.scores_at(rows.inputs, rows.offset)
-        if record.structured is None and fold.schema.kind != "codes":
+        if record.spec.structure is None and fold.schema.kind != "codes":
             return self.of_scores(fold, scores)
         assert fold.test is not None
         return self._pick(_with_mse(metrics_of(record, fold.test, rows, scores)))

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.fitted.notebook import metric_name, parameter
 from convexlearn.model.charts import BLUE, GREY, ORANGE, Plot, Series
+from convexlearn.model.numerals import number
 from convexlearn.model.result import Candidate, Tuning
+from convexlearn.model.result_tables import metric_term
 from convexlearn.tuning.scoring import sign_of
 
 _MOST_PLOTS = 4
@@ -59,13 +60,13 @@ def _plot(tuning: Tuning, key: str) -> Plot | None:
         along = along[:_MOST_NAMES]
         x = np.arange(float(len(along)))
         chosen_x = 0
-        names = [parameter(each.parameters[key]) for each in along]
+        names = [_value_text(each.parameters[key]) for each in along]
     means = np.array([each.mean for each in along], float)
     errors = np.array([each.standard_error or 0.0 for each in along])
     series = [
         Series("band", x, [means - errors, means + errors]),
         Series("joined", x, means, BLUE, "mean of the folds"),
-        Series("mark", [chosen_x], [chosen.mean], ORANGE, f"chosen: {parameter(value)}"),
+        Series("mark", [chosen_x], [chosen.mean], ORANGE, f"chosen: {_value_text(value)}"),
     ]
     if tuning.rule == "one_se":
         top = tuning.curve[tuning.best_index]
@@ -78,9 +79,13 @@ def _plot(tuning: Tuning, key: str) -> Plot | None:
     low = (means - errors).min()
     y_scale: Any = "log" if sign > 0 and low > 0 and means.max() > 8 * low else "linear"
     title = f"Validation curve: {key}" if len(tuning.chosen) > 1 else "Validation curve"
-    y_label = metric_name(tuning.metric)
+    y_label = metric_term(tuning.metric).html_text
     return Plot(title, caption + remark, key, y_label, series, x_scale, y_scale, names)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and np.isfinite(value)
+
+
+def _value_text(value: object) -> str:
+    return number(value) if isinstance(value, float) else str(value)

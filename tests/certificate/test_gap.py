@@ -1,7 +1,5 @@
 """The certificate trusts nothing that it is given."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -101,8 +99,8 @@ def test_a_bound_above_the_objective_is_reported_as_our_bug(monkeypatch):
 def test_verify_does_not_take_the_models_word_that_a_minimiser_exists():
     X, y = np.arange(4.0)[:, None], np.array([0, 0, 1, 1])
     model = fit({"loss": "logistic", "regularizer": "l2"}, X, y)
-    forged = replace(
-        model._record, spec=cl.Spec(loss="logistic"), coef=np.array([200.0]), intercept=-300.0
+    forged = model._record.with_predictor(
+        spec=cl.Spec(loss="logistic"), coef=np.array([200.0]), intercept=-300.0
     )
     assert cl.compile({"loss": "logistic"}, X, y).verify(cl.Model(forged)).status == "inaccurate"
 

@@ -162,9 +162,9 @@ CASES = [
 @pytest.mark.parametrize(("kind", "spec"), CASES, ids=str)
 def test_the_optimum_is_that_in_memory(tmp_path, kind, spec):
     record, expected = agrees(tmp_path, spec, *data(kind, n=1200))
-    assert np.array_equal(record.coef == 0, expected.coef == 0)
+    assert np.array_equal(record.predictor.coef == 0, expected.coef == 0)
     if BOX in spec.get("constraints", []):
-        assert record.coef.min() >= 0 and record.coef.max() <= 0.5
+        assert record.predictor.coef.min() >= 0 and record.predictor.coef.max() <= 0.5
 
 
 @pytest.mark.parametrize("loss", ["absolute", "huber"])
@@ -216,13 +216,13 @@ def test_a_wild_target_does_not_blur_the_fit(tmp_path):
     X, y = data()
     y[500] = 1e15
     record, expected = agrees(tmp_path, {"loss": "absolute"}, X, y)
-    assert record.coef == pytest.approx(expected.coef, abs=1e-5)
+    assert record.predictor.coef == pytest.approx(expected.coef, abs=1e-5)
 
 
 def test_a_spoilt_model_is_not_verified(tmp_path):
     task = distributed(tmp_path, {"loss": "absolute"}, *data())
     record = solved(task)
-    assert not verified(replace(record, coef=record.coef + 0.01), task)
+    assert not verified(record.with_predictor(coef=record.predictor.coef + 0.01), task)
     wild = {name: 1e3 * values + 1 for name, values in record.duals.items()}
     found = task.recertify(replace(record, duals=wild)).certificate
     assert found.lower_bound <= record.result.objective

@@ -6,7 +6,6 @@ import pickle
 import signal
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -269,7 +268,7 @@ def saved(written, tmp_path_factory):
     spec = spec_of(loss="logistic", target="side") | {"regularizer": "l2"}
     with pytest.warns(cl.ConvexLearnWarning, match="kept as a level"):
         record = cl.solve(spec, written["whole"])._record
-    record = replace(record, spec=as_spec(spec | {"solve": {"scheduler": "nowhere"}}))
+    record = record.with_predictor(spec=as_spec(spec | {"solve": {"scheduler": "nowhere"}}))
     cl.Model(record).save(path := tmp_path_factory.mktemp("model") / "m.model")
     return path
 

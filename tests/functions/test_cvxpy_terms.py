@@ -272,8 +272,8 @@ def test_saving_needs_the_spec_again_and_a_spoilt_model_fails(tmp_path):
     assert verdict.lower_bound == pytest.approx(model.result.lower_bound) and verdict.objective < 0
 
     record = model._current()
-    worse = replace(record, intercept=record.intercept + 0.01)
-    outside = replace(record, coef=record.coef + 1e-6 * np.eye(4)[3])
+    worse = record.with_predictor(intercept=record.intercept + 0.01)
+    outside = record.with_predictor(coef=record.predictor.coef + 1e-6 * np.eye(4)[3])
     unproved = replace(record, duals={k: 0 * v for k, v in record.duals.items()})
     for spoilt in (worse, outside, unproved, replace(record, duals={})):
         assert compiled.verify(cl.Model(spoilt)).status == "inaccurate"
@@ -290,7 +290,7 @@ def test_no_disturbed_dual_lifts_the_bound_above_the_optimum():
 
     compiled = cl.compile(negative_spec(), *rows())
     task, record, random = compiled._task, compiled.solve()._current(), np.random.default_rng(0)
-    w, finite = task.coordinates.from_user(record.coef, record.intercept), 0
+    w, finite = task.coordinates.from_user(record.predictor.coef, record.intercept), 0
     for size in np.geomspace(1e-9, 1, 30):
         parts = [w, *duals_by_term(task.problem, record.duals), record.duals["witness"]]
         moved, *duals, witness = (x * (1 + size * random.normal(size=len(x))) for x in parts)

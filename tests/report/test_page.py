@@ -169,12 +169,12 @@ def test_duals_are_shown(reported):
     spec = {"loss": "absolute", "regularizer": {"type": "l1", "strength": 15}, "constraints": bound}
     model, _, shown = reported(spec, X, y)
     looser = cl.solve(spec | {"constraints": bound | {"upper": 1.001}}, X, y)
-    price = next(row[-1] for row in shown.rows if row[1:3] == ["upper", "yes"])
+    price = next(row[-1] for row in shown.rows if row[1:2] == ["yes"] and "upper" in row[0])
     slope = (looser.result.objective - model.result.objective) / 0.001
     assert float(price.replace("−", "-")) == pytest.approx(slope, rel=1e-2)
     waiting = [row[0] for row in shown.rows if row[1].endswith("%")]
     assert sorted(waiting) == [f"x{j}" for j in np.flatnonzero(model.coef == 0)] != []
-    assert any(row[1] == "pinned" for row in shown.rows)
+    assert any(row[-1] == "pinned" for row in shown.rows)
 
 
 def test_a_validation_curve_for_each_parameter(reported):

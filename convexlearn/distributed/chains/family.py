@@ -33,7 +33,7 @@ from convexlearn.families.structured.family import (
     SummedFamily,
 )
 from convexlearn.families.structured.formulation import StructuredCoordinates
-from convexlearn.families.structured.layouts.base import StructureLayout, Truth
+from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.layouts.choice import layout_for
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.solvers.lbfgs import LBFGS
@@ -41,6 +41,7 @@ from convexlearn.families.structured.solvers.preferences import native_solvers
 from convexlearn.families.structured.solvers.proximal import Proximal
 from convexlearn.features.fitted import Features
 from convexlearn.functions.conic import Need
+from convexlearn.model.capabilities import Truth
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.state import ModelState
 from convexlearn.remote import Remote, summed

@@ -92,7 +92,7 @@ class DistributedLinear(LinearFamily):
     def recertify(self, model: ModelState) -> Recertified:
         problem = self.problem
         tolerance = self.spec.solve.tolerance
-        w = self.coordinates.from_user(model.dense_coef(), model.intercept)
+        w = self.coordinates.from_user(model.affine.dense_coef(), model.intercept)
         point = self._point(w, model.duals)
         certificate = certify(problem, point, tolerance)
         rewritten = self.prepared.problem

@@ -20,7 +20,7 @@ from convexlearn.data.parts import condensed_warnings
 from convexlearn.data.places import Places
 from convexlearn.distributed.cluster.tasks import gather, submit_each
 from convexlearn.distributed.rows.dataset import EmptyPartition, nonempty_positions
-from convexlearn.families.structured.layouts.base import Truth
+from convexlearn.model.capabilities import Truth
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import Inputs
 from convexlearn.model.state import ModelState

@@ -39,6 +39,7 @@ from convexlearn.families.kernel.saved_points import (
 )
 from convexlearn.families.linear.family import LinearFamily
 from convexlearn.families.linear.null_fit import constant_fit
+from convexlearn.families.linear.predictor import LinearPredictor
 from convexlearn.families.linear.threshold import under_square
 from convexlearn.features.columns import moments_of, standardised
 from convexlearn.features.expanded import Expanded
@@ -164,24 +165,25 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         coef = np.insert(ensemble.coef[:n_explicit], [place] * len(used), generated, axis=0)
         if features.deviations is not None:
             coef = coef / features.deviations[:, None]
+        if self.schema.kind == "single":
+            coef = coef[:, 0]
+        intercept = problem.loss_only.intercept(ensemble.w)
         return SolveResult(
             certificate,
             incumbent.has_minimiser or ensemble.has_minimiser,
-            coef[:, 0] if self.schema.kind == "single" else coef,
-            problem.loss_only.intercept(ensemble.w),
+            LinearPredictor(self.spec, features, self.schema, intercept, coef),
             duals_by_origin(problem.loss_only.problem, certificate.solution.duals),
             incumbent.found_by,
             incumbent.certify_seconds,
             notes=[] if problem.learner.is_exact else [FOUND_ONLY],
             limit="" if incumbent.is_proved else incumbent.budget.limit,
             products=scores,
-            features=features,
             start=WarmStart(ensemble),
         )
 
     def recertify(self, model: ModelState) -> Recertified:
         loss_only = self.problem.loss_only
-        coef = model.dense_coef()
+        coef = model.affine.dense_coef()
         state = model.features.generated_state()
         self.problem.learner.adopt(state)
         # The spec's own features, and of the model's only those that boosting found.

@@ -29,6 +29,7 @@ from convexlearn.families.clipping.formulation.intercept import (
 )
 from convexlearn.families.clipping.formulation.objective import ClippedObjective
 from convexlearn.families.clipping.outliers import KEPT, LOSSES, by_row
+from convexlearn.families.clipping.predictor import ClippedPredictor
 from convexlearn.families.clipping.problem import ClippedRelaxation, InterceptRange
 from convexlearn.families.clipping.saved_proof import SavedProof, as_saved
 from convexlearn.families.clipping.solvers.conic_form import LiftedObjective, needs_of
@@ -51,7 +52,7 @@ from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
-from convexlearn.model.relaxation import Relaxation
+from convexlearn.model.result import Relaxation
 from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver
 from convexlearn.solvers.budget import Budget, SolverInfo
@@ -300,6 +301,7 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
             best.outcome,
             certificate=certificate,
             attained=best.is_proved,
+            predictor=ClippedPredictor.over(best.outcome.predictor, arrays),
             duals=best.outcome.duals | arrays,
             found_by=incumbent.found_by._replace(form=form),
             certify_seconds=incumbent.certify_seconds,
@@ -332,7 +334,7 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
         refit = _proof_of_refit(model, clipped, kept)
         if refit is None:
             return Recertified(certificate, False)
-        scored = clipped.of_model(model.dense_coef(), float(model.intercept), model.machine)
+        scored = clipped.of_model(model.affine)
         model_scores = model.scores_at(model.inputs(table), 0.0) - clipped.origin
         slack = max(self.spec.solve.tolerance, 1e-9) * problem.size(scored.objective)
         bound = _bound(clipped, problem, proof, certificate, scored.objective)
@@ -380,7 +382,7 @@ def _proof_of_refit(model: ModelState, clipped: ClippedObjective, kept: Mask) ->
     if not kept.any():
         return None
     task = base_task_on(clipped, np.flatnonzero(kept))
-    if model.machine is not None and not has_support_among(task, model):
+    if model.predictor.expansion is not None and not has_support_among(task, model):
         return None
     certificate = task.recertify(model).certificate
     return certificate if certificate.proves(task.spec.solve.tolerance) else None

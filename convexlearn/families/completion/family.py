@@ -22,6 +22,7 @@ from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.compiler.task import DataSplit, prepare_task
 from convexlearn.errors import UnboundedError
 from convexlearn.families.completion.certificate import certify_completion
+from convexlearn.families.completion.predictor import CompletionPredictor
 from convexlearn.families.completion.problem import Completion, LowRankSolution
 from convexlearn.families.completion.solvers import LowRank
 from convexlearn.families.completion.spectral_bound import FAILURE
@@ -120,11 +121,11 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
         routes: Sequence[Solver[Completion, LowRankSolution]],
     ) -> SolveResult:
         point, certificate, _ = incumbent.best
+        _, intercept = self.coordinates.to_user(point.w)
         return SolveResult(
             certificate,
             incumbent.has_minimiser,
-            point.factors,
-            self.coordinates.to_user(point.w)[1],
+            CompletionPredictor(self.spec, self.features, self.schema, intercept, point.factors),
             {"loss": point.dual},
             incumbent.found_by,
             incumbent.certify_seconds,
@@ -133,7 +134,10 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
         )
 
     def recertify(self, model: ModelState) -> Recertified:
-        factors = model.coef if isinstance(model.coef, Factors) else Factors.of(model.coef)
+        if isinstance(model.predictor, CompletionPredictor):
+            factors = model.predictor.factors
+        else:
+            factors = Factors.of(model.affine.dense_coef())
         dual = model.duals.get("loss", np.zeros(0))
         if len(dual) != len(self.problem.rows):
             dual = np.zeros(len(self.problem.rows))

@@ -26,7 +26,7 @@ def local_form(
     task: Task, problem: KernelProblem, model: ModelState, max_coefficients: int
 ) -> LocalForm:
     """Return the objective on the rows of L. Any learnt weights of kernels are taken as given."""
-    fitted = model.machine
+    fitted = model.predictor.expansion
     assert fitted is not None
     if fitted.weights is not None:
         problem = problem.mixed(fitted.weights)

@@ -33,6 +33,7 @@ from convexlearn.families.kernel.formulation import (
     with_spec_penalties,
 )
 from convexlearn.families.kernel.loss_only import LossOnlyProblem
+from convexlearn.families.kernel.predictor import KernelPredictor
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.saved_points import arrays_of, kernel_solution_in
 from convexlearn.families.kernel.search import KernelSearch
@@ -142,23 +143,23 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         loss_only = self.problem.loss_only
         support, A = support_of(point.coef, self.kept_space)
         rows = self.samples["train"].inputs.matrix
-        machine = KernelExpansion.of(
+        expansion = KernelExpansion.of(
             self.kernel, rows, support, point.mix, singular_values(A, scores)
         )
         duals = duals_by_origin(loss_only.problem, point.duals)
         if point.shares is not None:
             duals[_SHARES] = point.shares.ravel()
+        dual_coef = A[support, 0] if self.schema.kind == "single" else A[support]
+        intercept = loss_only.intercept(point.w)
         return SolveResult(
             certificate,
             incumbent.has_minimiser,
-            A[support, 0] if self.schema.kind == "single" else A[support],
-            loss_only.intercept(point.w),
+            KernelPredictor(self.spec, self.features, self.schema, intercept, dual_coef, expansion),
             duals,
             incumbent.found_by,
             incumbent.certify_seconds,
             doubts=self._rounding_warnings(A, certificate),
             products=scores,
-            machine=machine,
             start=WarmStart(point, has_minimiser=incumbent.has_minimiser),
         )
 
@@ -178,10 +179,10 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         ]
 
     def recertify(self, model: ModelState) -> Recertified:
-        assert model.machine is not None
+        assert model.predictor.expansion is not None
         problem = self.problem
         loss_only = problem.loss_only
-        mix = model.machine.weights
+        mix = model.predictor.expansion.weights
         n_selected = 0 if problem.selection is None else len(problem.grams)
         if not has_support_among(self, model) or (0 if mix is None else len(mix)) != n_selected:
             raise DataError(
@@ -240,14 +241,14 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         return WarmStart(point)
 
     def dual_view(self, outcome: SolveResult) -> DualView:
-        assert outcome.products is not None and outcome.machine is not None
+        assert outcome.products is not None and outcome.predictor.expansion is not None
         loss_only = self.problem.loss_only
         view = loss_only_view(loss_only, outcome.products)
         if not self.spec.constraints:
             return view
         G = loss_only.on_scores(outcome.certificate.solution.duals)
         work = -float(np.vdot(G, outcome.products))
-        return view._replace(spectrum=(outcome.machine.spectrum, work))
+        return view._replace(spectrum=(outcome.predictor.expansion.spectrum, work))
 
 
 def loss_only_view(loss_only: LossOnlyProblem, products: Array) -> DualView:

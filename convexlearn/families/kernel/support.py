@@ -20,15 +20,19 @@ def support_of(A: Array, kept_space: Array | None) -> tuple[Indices, Array]:
 
 def has_support_among(task: Task, model: ModelState) -> bool:
     """Return whether all of a model's support vectors are training rows of the task."""
-    assert model.machine is not None
-    return bool(np.isin(model.machine.support.rows, task.samples["train"].inputs.matrix.rows).all())
+    assert model.predictor.expansion is not None
+    return bool(
+        np.isin(
+            model.predictor.expansion.support.rows, task.samples["train"].inputs.matrix.rows
+        ).all()
+    )
 
 
 def on_all_rows(task: Task, model: ModelState) -> Array:
     """Return a kernel model's coefficients, with a row for every training row."""
-    assert model.machine is not None
+    assert model.predictor.expansion is not None
     rows = task.samples["train"].inputs.matrix.rows
-    coef = model.dense_coef()
+    coef = model.affine.dense_coef()
     A = np.zeros((len(rows), coef.shape[1] if coef.ndim > 1 else 1))
-    A[np.searchsorted(rows, model.machine.support.rows)] = coef.reshape(-1, A.shape[1])
+    A[np.searchsorted(rows, model.predictor.expansion.support.rows)] = coef.reshape(-1, A.shape[1])
     return A

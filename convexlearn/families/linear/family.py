@@ -37,6 +37,7 @@ from convexlearn.families.linear.diagnosis.warnings import (
     identification_warnings,
     unresolved_warnings,
 )
+from convexlearn.families.linear.predictor import LinearPredictor
 from convexlearn.families.linear.strengths import at_strength, with_penalties
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
@@ -96,13 +97,13 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         return self.on_task(replace(self, training=training, samples={"train": sample}))
 
     def design_and_coefficients(self, model: ModelState) -> tuple[Any, Array]:
-        return self.samples["train"].inputs.matrix, model.dense_coef()
+        return self.samples["train"].inputs.matrix, model.affine.dense_coef()
 
     def curvature_terms(self) -> CurvatureTerms:
         return CurvatureTerms(self.problem)
 
     def local_form(self, model: ModelState, max_coefficients: int) -> LocalForm:
-        minimiser = self.coordinates.from_user(model.dense_coef(), model.intercept)
+        minimiser = self.coordinates.from_user(model.affine.dense_coef(), model.intercept)
         duals = duals_by_term(self.problem, model.duals)[len(self.problem.blocks) :]
         return LocalForm(self, self.problem, minimiser, duals)
 
@@ -190,10 +191,11 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         start = LinearStart(
             point, routes=routes, has_minimiser=always_has_minimiser, coordinates=self.coordinates
         )
+        coef, intercept = self.coordinates.to_user(point.w)
         return SolveResult(
             certificate,
             incumbent.has_minimiser,
-            *self.coordinates.to_user(point.w),
+            LinearPredictor(self.spec, self.features, self.schema, intercept, coef),
             self.saved_duals(point),
             incumbent.found_by,
             incumbent.certify_seconds,
@@ -215,7 +217,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
     def recertify(self, model: ModelState) -> Recertified:
         problem = self.problem
         tolerance = self.spec.solve.tolerance
-        w = self.coordinates.from_user(model.dense_coef(), model.intercept)
+        w = self.coordinates.from_user(model.affine.dense_coef(), model.intercept)
         duals = duals_by_term(problem, model.duals)
         if PLACES in model.duals and can_be_rebuilt(problem):
             # The model was fitted on a cluster, and keeps the duals of only a few rows.
@@ -225,7 +227,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         )
         products = None
         if self.schema.kind != "matrix":
-            products = self.samples["train"].inputs.matrix @ model.coef
+            products = self.samples["train"].inputs.matrix @ model.affine.dense_coef()
         try:
             holds = certificate.proves(tolerance) and has_minimiser(self, certificate, Budget())
         except UnboundedError:

@@ -54,8 +54,10 @@ def curvature_terms(task: CompiledTask, problem: StructuredProblem) -> Curvature
 
 def local_form(task: CompiledTask, problem: StructuredProblem, model: ModelState) -> LocalForm:
     """Return the smooth loss with the penalties, around the model's weights."""
-    assert isinstance(task.coordinates, StructuredCoordinates) and model.structured is not None
-    weights = task.coordinates.joined(model.dense_coef(), model.intercept, model.structured.shared)
+    assert isinstance(task.coordinates, StructuredCoordinates)
+    weights = task.coordinates.joined(
+        model.affine.dense_coef(), model.intercept, model.affine.shared_weights
+    )
     smooth = _with_smooth_loss(problem)
     duals = duals_by_term(smooth, model.duals)[len(smooth.blocks) :]
     return LocalForm(task, smooth, weights, duals, _idle_directions(task, problem))

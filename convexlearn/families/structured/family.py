@@ -26,9 +26,11 @@ from convexlearn.compiler.strengths import (
 from convexlearn.compiler.task import DataSplit, prepare_task
 from convexlearn.errors import DataError, UnboundedError, dotted
 from convexlearn.families.kernel.formulation import fit_kernel
+from convexlearn.families.kernel.predictor import KernelPredictor
 from convexlearn.families.kernel.spectrum import spread_of_spectrum
 from convexlearn.families.kernel.support import has_support_among, on_all_rows, support_of
 from convexlearn.families.linear.family import on_variables
+from convexlearn.families.linear.predictor import LinearPredictor
 from convexlearn.families.linear.strengths import times, with_functions
 from convexlearn.families.structured import curvature, diagnosis
 from convexlearn.families.structured.certificate import certify_structured
@@ -47,6 +49,7 @@ from convexlearn.families.structured.formulation import (
 from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.layouts.training import fit_layout
 from convexlearn.families.structured.message_program import message_program, why_no_conic_form
+from convexlearn.families.structured.predictor import StructuredPredictor
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.saved_points import (
     duals_to_save,
@@ -64,8 +67,9 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import singular_values
 from convexlearn.functions.conic import Need
+from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.state import ModelState, Structured
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import Incumbent, WarmStart
@@ -111,44 +115,50 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
         problem = self.problem
         point, certificate, image = incumbent.best
         coef, intercept = self.coordinates.to_user(point.w)
-        machine = None
+        predictor: AffinePredictor
         KA = None
-        if self.kernel is not None:
+        if self.kernel is None:
+            predictor = LinearPredictor(self.spec, self.features, self.schema, intercept, coef)
+        else:
             assert image is not None
             A, KA = (each[: problem.n_coupled].reshape(-1, problem.k) for each in (point.w, image))
             support, A = support_of(A, self.kept_space)
             rows = self.samples["train"].inputs.matrix
-            machine = KernelExpansion.of(self.kernel, rows, support, None, singular_values(A, KA))
+            expansion = KernelExpansion.of(self.kernel, rows, support, None, singular_values(A, KA))
             coef = A[support, 0] if self.coordinates.is_single else A[support]
-        shared = self.coordinates.shared(point.w)
+            predictor = KernelPredictor(
+                self.spec, self.features, self.schema, intercept, coef, expansion
+            )
+        if self.layout is not None:
+            shared = self.coordinates.shared(point.w)
+            predictor = StructuredPredictor.over(predictor, self.layout, shared)
         return SolveResult(
             certificate,
             incumbent.has_minimiser,
-            coef,
-            intercept,
+            predictor,
             duals_to_save(problem, point),
             incumbent.found_by,
             incumbent.certify_seconds,
             products=KA,
-            machine=machine,
-            structured=None if self.layout is None else Structured(self.layout, shared),
             start=WarmStart(point, routes=routes, has_minimiser=incumbent.has_minimiser),
         )
 
     def weights_of(self, model: ModelState) -> Array:
         """Return a model's weights as the problem's variables. Raise if it is another problem's."""
-        shared = model.structured.shared if model.structured else np.zeros(0)
-        layouts = self.layout, model.structured and model.structured.layout
+        shared = model.affine.shared_weights
         is_same = len(shared) == self.coordinates.n_shared
-        if is_same:
-            ours, theirs = (each and list(each.named(shared)) for each in layouts)
-            is_same = ours == theirs
-        if not is_same or (model.machine and not has_support_among(self, model)):
+        if is_same and self.layout is not None:
+            is_same = list(self.layout.named(shared)) == list(model.affine.named_shared_weights())
+        if not is_same or (model.predictor.expansion and not has_support_among(self, model)):
             raise DataError(
                 "The model does not belong to this spec and its data: its pairs, rules or support "
                 "vectors are not theirs. Give the spec and the data that it was fitted with."
             )
-        coef = model.dense_coef() if model.machine is None else on_all_rows(self, model)
+        coef = (
+            model.affine.dense_coef()
+            if model.predictor.expansion is None
+            else on_all_rows(self, model)
+        )
         return self.coordinates.joined(coef, model.intercept, shared)
 
     def recertify_with(self, model: ModelState, outputs: StructuredOutputs | None) -> Recertified:
@@ -164,6 +174,12 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
             except UnboundedError:
                 holds = False
         return Recertified(certificate, holds, image)
+
+    def differences(self, model: ModelState) -> list[str]:
+        predictor = model.predictor
+        if self.layout is None or not isinstance(predictor, StructuredPredictor):
+            return []
+        return [] if self.layout.agrees_with(predictor.layout) else ["outputs"]
 
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
         from convexlearn.families.structured.lambda_max import structured_lambda_max
@@ -258,23 +274,20 @@ class StructuredFamily(SummedFamily):
         outcome = super().outcome(incumbent, routes)
         structure = self.problem.structure
         outputs = incumbent.best.point.outputs
-        structured = outcome.structured
-        if (
-            isinstance(structure, CustomStructure)
-            and outputs is not None
-            and structured is not None
-        ):
+        predictor = outcome.predictor
+        if isinstance(structure, CustomStructure) and outputs is not None:
+            assert isinstance(predictor, StructuredPredictor)
             seen = [structure.seen[part].output for part in outputs.parts.tolist()]
-            structured = structured._replace(seen=seen)
+            predictor = replace(predictor, dual_outputs=seen)
         notes = [structure.caveat] if structure.caveat and structure.is_exact else []
-        return replace(outcome, notes=notes, structured=structured)
+        return replace(outcome, notes=notes, predictor=predictor)
 
     def recertify(self, model: ModelState) -> Recertified:
         recertified = self.recertify_with(model, saved_outputs(model, self.problem))
-        if model.machine is not None and recertified.products is not None:
+        if model.predictor.expansion is not None and recertified.products is not None:
             return recertified._replace(products=recertified.products[: self.problem.n_coupled])
         return recertified._replace(
-            products=self.samples["train"].inputs.matrix @ model.dense_coef()
+            products=self.samples["train"].inputs.matrix @ model.affine.dense_coef()
         )
 
     def with_strength(self, index: int, strength: float) -> Self:

@@ -18,7 +18,7 @@ from convexlearn.families.structured.design import (
     largest_deviations,
     scale_for,
 )
-from convexlearn.families.structured.layouts.base import StructureLayout, Truth
+from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.loss_over_parts import LossKind
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.families.structured.structures.base import Structure
@@ -30,6 +30,7 @@ from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
 from convexlearn.features.operators import Selection, Sparse
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least
+from convexlearn.model.capabilities import Truth
 from convexlearn.penalties.base import Part
 from convexlearn.problem.build import selected
 from convexlearn.problem.terms import Term

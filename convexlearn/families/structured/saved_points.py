@@ -8,6 +8,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.iterates import floats_in, indices_in
 from convexlearn.compiler.outcome import duals_by_origin
+from convexlearn.families.structured.predictor import StructuredPredictor
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.structures.base import StructuredOutputs
 from convexlearn.families.structured.structures.custom import CustomStructure
@@ -44,7 +45,8 @@ def saved_outputs(model: ModelState, problem: StructuredProblem) -> StructuredOu
     if ends[0] != 0 or (np.diff(ends) < 0).any() or not ends[-1] == len(parts) == len(shares):
         return None
     structure = problem.structure
-    seen = model.structured and model.structured.seen
+    predictor = model.predictor
+    seen = predictor.dual_outputs if isinstance(predictor, StructuredPredictor) else None
     if isinstance(structure, CustomStructure):
         if (
             not seen

@@ -62,7 +62,7 @@ def withheld(
     task: CompiledTask, record: ModelState, design: tuple[Linearisation, Sandwich] | None
 ) -> Withheld:
     """Return the coefficients that get no limits. `design` is None where none could be formed."""
-    if record.machine is not None:
+    if record.predictor.expansion is not None:
         return Withheld([], [])
     names = [name for name, _ in names_of(record)]
     first = 0 if task.spec.intercept else record.schema.n_outputs

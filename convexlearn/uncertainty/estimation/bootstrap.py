@@ -17,9 +17,11 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import verdict
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
+from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.scoring import Inputs, scores_of
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import Bootstrap
@@ -41,7 +43,6 @@ from convexlearn.uncertainty.prediction.coefficient_posterior import (
     SampledPosterior,
 )
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
-from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 _LEAST_FITS = 10
 # Below this leverage, a resample loses all the rows of a direction less than once in 20,000.
@@ -194,11 +195,14 @@ class _Refits:
             if not self.budget.spent:
                 self.failures += reasons[:1]
             return
-        coef = np.asarray(outcome.coef)
-        if outcome.machine is not None:
+        assert isinstance(outcome.predictor, AffinePredictor)
+        coef = outcome.predictor.dense_coef()
+        if outcome.predictor.expansion is not None:
             coef = np.zeros((len(factors), k))
-            places = np.searchsorted(self.rows.inputs.matrix.rows, outcome.machine.support.rows)
-            np.add.at(coef, places, np.reshape(outcome.coef, (-1, k)))
+            places = np.searchsorted(
+                self.rows.inputs.matrix.rows, outcome.predictor.expansion.support.rows
+            )
+            np.add.at(coef, places, np.reshape(outcome.predictor.dense_coef(), (-1, k)))
             coef = coef[:, 0] if whole.schema.kind == "single" else coef
         elif task.explicit is not None:
             problem = task.explicit.problem
@@ -206,10 +210,12 @@ class _Refits:
             self.constant_columns.update(
                 np.flatnonzero(problem.free_columns & (norms == 0)).tolist()
             )
-        self.coefficients.append(np.append(outcome.intercept, coef))
+        self.coefficients.append(np.append(outcome.predictor.intercept, coef))
         inputs = self.rows.inputs._replace(matrix=self.design)
         is_left_out = factors == 0
-        scores = scores_of(whole.schema, inputs, coef, outcome.intercept, self.rows.offset)
+        scores = scores_of(
+            whole.schema, inputs, coef, outcome.predictor.intercept, self.rows.offset
+        )
         self.sums[is_left_out] += scores[is_left_out]
         self.times += is_left_out
 
@@ -281,7 +287,7 @@ def bootstrap(
             )
     if len(refits.coefficients) < _LEAST_FITS:
         return None
-    if (fitted := record.machine) is not None:
+    if (fitted := record.predictor.expansion) is not None:
         points = task.samples["train"].inputs.matrix
         basis = KernelBasis(
             KernelExpansion.of(fitted.kernel, points, np.arange(len(points)), None, np.zeros(0))

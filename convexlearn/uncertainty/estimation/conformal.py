@@ -12,6 +12,7 @@ from convexlearn.compiler.task import encode_rows
 from convexlearn.errors import SpecError
 from convexlearn.families.compiling import recompiled
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.spec.uncertainty import Conformal
 from convexlearn.uncertainty.estimation.metrics import distances_of
 from convexlearn.uncertainty.estimation.result import (
@@ -29,7 +30,6 @@ from convexlearn.uncertainty.prediction.conformal import (
     class_nonconformity,
     targets_of,
 )
-from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 
 def units_of(task: CompiledTask, examples: Dataset) -> Indices:

@@ -8,6 +8,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import GaussianProcess
 from convexlearn.uncertainty.estimation.laplace import (
@@ -48,7 +49,6 @@ from convexlearn.uncertainty.estimation.search_space import searchable_parameter
 from convexlearn.uncertainty.estimation.weights import is_survey
 from convexlearn.uncertainty.prediction.coefficient_posterior import Posterior
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
-from convexlearn.uncertainty.prediction.figures import Uncertainty
 from convexlearn.uncertainty.prediction.gaussian_process import ProcessPosterior
 
 
@@ -148,7 +148,7 @@ def _on_features(task: CompiledTask, record: ModelState) -> tuple[Posterior, Noi
 
 def _on_kernel(task: CompiledTask, record: ModelState) -> tuple[Posterior, Noise, float]:
     """Return the posterior in kernel form, the noise and the negative log marginal likelihood."""
-    fitted = record.machine
+    fitted = record.predictor.expansion
     evidence = OnKernel(task, fitted.mixed if fitted else None)
     terms = _terms(task, evidence)
     noise = _settled_noise(task, record, evidence, terms) or _residual_noise(task, evidence, terms)

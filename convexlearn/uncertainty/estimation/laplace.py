@@ -8,6 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.problem.hessian import gram_of
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.biased_coefficients import withheld_under_flat_prior
@@ -28,7 +29,6 @@ from convexlearn.uncertainty.estimation.weights import likelihood_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior, KernelBasis
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 from convexlearn.uncertainty.prediction.empirical_law import EmpiricalLaw
-from convexlearn.uncertainty.prediction.figures import Uncertainty
 from convexlearn.uncertainty.prediction.student import Satterthwaite
 
 

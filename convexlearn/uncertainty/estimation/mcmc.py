@@ -6,6 +6,7 @@ import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Sampling, Uncertainty
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import MCMC
 from convexlearn.uncertainty.estimation.biased_coefficients import withheld_under_flat_prior
@@ -32,7 +33,6 @@ from convexlearn.uncertainty.estimation.result import (
 from convexlearn.uncertainty.estimation.weights import likelihood_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import SampledPosterior
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
-from convexlearn.uncertainty.prediction.figures import Sampling, Uncertainty
 
 MOST_SAMPLED = 1000
 _LEAST_DRAWS = 10

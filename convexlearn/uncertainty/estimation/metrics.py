@@ -4,13 +4,18 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask
 from convexlearn.compiler.inputs.dataset import Dataset
-from convexlearn.families.structured.layouts.base import Truth
 from convexlearn.losses.logistic import Logistic
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.losses.squared import Squared
+from convexlearn.model.capabilities import Truth
 from convexlearn.model.metrics import defined, measure
 from convexlearn.model.state import ModelState
-from convexlearn.uncertainty.prediction.base import Forecast, truth_by_label, without_warnings
+from convexlearn.uncertainty.prediction.base import (
+    Forecast,
+    truth_by_label,
+    uncertainty_model_of,
+    without_warnings,
+)
 from convexlearn.uncertainty.prediction.conformal import ConformalPredictor, targets_of
 
 # Where an interval takes a search, coverage is measured on so many evenly spaced rows.
@@ -33,19 +38,18 @@ def distances_of(
     record: ModelState, examples: Dataset, y: Array, scores: Array
 ) -> tuple[Array, Array]:
     """Return, by row, its example's distance from the prediction and its part of that weight."""
-    assert record.structured is not None
     table = without_warnings(examples.table)
     truth = Truth(examples.targets, y)
     weight = examples.weight
     if (places := table.places) is not None:
         lengths = np.diff(places.ends)
         weight = weight / np.repeat(lengths, lengths)[np.argsort(places.rows)]
-    return record.structured.layout.distances(table, truth, record.decode(table, scores)), weight
+    return record.decoder.distances(table, truth, record.decode(table, scores)), weight
 
 
 def uncertainty_metrics(record: ModelState, examples: Dataset, y: Array) -> dict[str, float | None]:
     """Return the metrics that the model's uncertainty adds or changes on these rows."""
-    uncertainty_model = record.uncertainty_model
+    uncertainty_model = uncertainty_model_of(record)
     figures = record.result.uncertainty
     if uncertainty_model is None or figures is None:
         return {}
@@ -60,7 +64,7 @@ def uncertainty_metrics(record: ModelState, examples: Dataset, y: Array) -> dict
     )
     if (
         n > MOST_COVERED
-        and record.structured is None
+        and record.spec.structure is None
         and not isinstance(uncertainty_model, ConformalPredictor)
     ):
         rows = np.linspace(0, n - 1, MOST_COVERED).astype(np.intp)
@@ -96,9 +100,9 @@ def _of_predictions(
     weight = examples.weight
     table = without_warnings(examples.table)
     decoded = record.decode(table, scores)
-    if record.structured is not None:
+    if record.spec.structure is not None:
         truth = Truth(examples.targets, y)
-        return defined(record.structured.layout.measure(table, truth, decoded, weight))
+        return defined(record.decoder.measure_decoded(table, truth, decoded, weight))
     if decoded.chances is None:
         return measure(Squared(), schema, decoded.predictions, y, weight)
     logs = np.log(np.maximum(decoded.chances, 1e-300))

@@ -13,6 +13,7 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import HasCurvature
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.conformal import calibration_scores
@@ -39,7 +40,6 @@ from convexlearn.uncertainty.prediction.distribution import (
     PredictiveDistribution,
     chance_of_likelier,
 )
-from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 # A fit that uses at most this fraction of the degrees of freedom costs a 90% interval one point.
 _NEGLIGIBLE_FRACTION = 0.05
@@ -122,7 +122,7 @@ def _ranking_of_classes(
         return None
     held_out = held_out_scores(task, scores, None, budget)
     rows = np.flatnonzero(~np.isnan(held_out).reshape(len(scores), -1).any(axis=1))
-    if not len(rows) or (chances := record.probabilities(held_out[rows])) is None:
+    if not len(rows) or (chances := record.predictor.probabilities(held_out[rows])) is None:
         return None
     likelier = chance_of_likelier(chances_by_label(record, chances))
     true_rows, *places = np.nonzero(truth_by_label(record, task.samples["train"].y[rows]))

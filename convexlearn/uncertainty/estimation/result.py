@@ -10,6 +10,7 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import SpecError
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Estimate, Uncertainty
 from convexlearn.spec.spec import error_in
 from convexlearn.uncertainty.estimation.weights import kind_of_weights
 from convexlearn.uncertainty.prediction.base import UncertaintyModel, without_warnings
@@ -19,7 +20,6 @@ from convexlearn.uncertainty.prediction.coefficient_posterior import (
     parameters_of,
 )
 from convexlearn.uncertainty.prediction.coefficients import coefficient_posterior_of, names_of
-from convexlearn.uncertainty.prediction.figures import Estimate, Uncertainty
 
 _WEIGHT_NOTES = {
     None: "A row is one observation, and its weight may be a survey's or a precision.",

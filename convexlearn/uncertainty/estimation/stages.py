@@ -8,6 +8,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import GaussianProcess
@@ -29,7 +30,6 @@ from convexlearn.uncertainty.estimation.result import (
 from convexlearn.uncertainty.estimation.search_space import at_chosen
 from convexlearn.uncertainty.estimation.standard_errors import standard_errors
 from convexlearn.uncertainty.estimation.suitability import require_suitable
-from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 Listener = Callable[[Progress], None] | None
 

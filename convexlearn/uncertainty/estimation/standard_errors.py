@@ -12,6 +12,7 @@ from convexlearn.arrays import Array, dense, side_by_side, total
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.losses.likelihoods import Gaussian
 from convexlearn.model.state import ModelState
+from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import StandardErrors
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
@@ -45,7 +46,6 @@ from convexlearn.uncertainty.estimation.weights import copies_of, is_survey, lik
 from convexlearn.uncertainty.prediction.base import scores_in_a_row
 from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior, in_own_units
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
-from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 _NO_ERRORS = "they have no standard errors"
 _AS_RESIDUALS = "New outcomes are taken to scatter as the residuals do."

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data import Table
-from convexlearn.families.structured.layouts.base import Decoded
+from convexlearn.model.predictor import Decoded
 from convexlearn.model.schema import OutputSchema
 
 if TYPE_CHECKING:
@@ -74,6 +74,13 @@ class UncertaintyModel(ABC):
         return plain
 
 
+def uncertainty_model_of(record: ModelState) -> UncertaintyModel | None:
+    """Return a model's uncertainty with its whole interface, of which the core knows a part."""
+    fitted = record.uncertainty_model
+    assert fitted is None or isinstance(fitted, UncertaintyModel)
+    return fitted
+
+
 def without_warnings(table: Table, rows: Indices | None = None) -> Table:
     """Return the table, or some of its rows, to be read again without repeating its warnings."""
     again = copy.copy(table) if rows is None else table.take(rows)
@@ -83,7 +90,7 @@ def without_warnings(table: Table, rows: Indices | None = None) -> Table:
 
 def distance_of(record: ModelState) -> str | None:
     """Return the name of the distance, where a set is all outputs near the predicted one."""
-    return record.structured.layout.distance if record.structured else None
+    return record.decoder.distance if record.spec.structure else None
 
 
 def has_sets(schema: OutputSchema) -> bool:

@@ -18,7 +18,6 @@ import numpy as np
 from convexlearn.arrays import Array, row_squares
 from convexlearn.data import Table
 from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.packing import machine_as_data
 from convexlearn.uncertainty.prediction.base import Interval, scores_in_a_row
 from convexlearn.uncertainty.prediction.scores import NODES, GaussianScores, SampledScores
 from convexlearn.uncertainty.prediction.student import (
@@ -75,18 +74,21 @@ class KernelBasis:
 
     def state(self) -> dict[str, Any]:
         arrays = {"whitening": self.whitening, "prior": self.prior}
-        return {"machine": machine_as_data(self.machine), **arrays}
+        return {"machine": self.machine.state(), **arrays}
 
 
 def parameters_of(record: ModelState) -> Array:
     """Return a linear model's coefficients, laid out like a move."""
-    shared = record.structured.shared if record.structured else np.zeros(0)
-    return np.concatenate([np.ravel(record.intercept), record.dense_coef().ravel(), shared])
+    shared = record.affine.shared_weights
+    return np.concatenate([np.ravel(record.intercept), record.affine.dense_coef().ravel(), shared])
 
 
 def in_own_units(record: ModelState, moves: Array) -> Array:
     """Return moves in the columns' own units, from those of the features as they were fitted."""
-    if record.machine is not None or (change := record.features.change_of_units()) is None:
+    if (
+        record.predictor.expansion is not None
+        or (change := record.features.change_of_units()) is None
+    ):
         return moves
     k = record.schema.n_outputs
     p = len(record.features.names)

@@ -2,7 +2,11 @@
 
 from convexlearn.arrays import Array
 from convexlearn.model.state import ModelState
-from convexlearn.uncertainty.prediction.coefficient_posterior import CoefficientPosterior
+from convexlearn.uncertainty.prediction.base import uncertainty_model_of
+from convexlearn.uncertainty.prediction.coefficient_posterior import (
+    CoefficientPosterior,
+    SampledPosterior,
+)
 
 INTERCEPT = "(intercept)"
 
@@ -12,7 +16,8 @@ def coefficient_posterior_of(record: ModelState) -> CoefficientPosterior | None:
 
     A kernel's coefficients mean nothing one by one.
     """
-    posterior = record.uncertainty_model.posterior if record.uncertainty_model else None
+    uncertainty_model = uncertainty_model_of(record)
+    posterior = uncertainty_model.posterior if uncertainty_model else None
     return (
         posterior
         if isinstance(posterior, CoefficientPosterior) and posterior.basis is None
@@ -24,12 +29,12 @@ def split_parameters(record: ModelState, values: Array) -> dict[str, Array]:
     """Return the last axis of these moves, cut into the shapes that the model has."""
     k = record.schema.n_outputs
     lead = values.shape[:-1]
-    end = values.shape[-1] - (len(record.structured.shared) if record.structured else 0)
+    end = values.shape[-1] - (len(record.affine.shared_weights))
     outputs = () if record.schema.kind == "single" else (k,)
     weights = values[..., k:end].reshape(*lead, end // k - 1, *outputs)
     return {
         "intercept": values[..., :k].reshape((*lead, *outputs)),
-        "kernel_features" if record.machine else "coef": weights,
+        "kernel_features" if record.predictor.expansion else "coef": weights,
         "structure_weights": values[..., end:],
     }
 
@@ -39,8 +44,21 @@ def names_of(record: ModelState) -> list[tuple[str, str | None]]:
     texts = record.schema.texts
     outputs: list[str | None] = [*texts] or [None]
     names = [(name, output) for name in (INTERCEPT, *record.features.names) for output in outputs]
-    for name, weights in record.structured.named().items() if record.structured else ():
+    for name, weights in record.affine.named_shared_weights().items():
         pairs: list[list[str | None]] = [[None], [*texts]]
         pairs.append([f"{first} → {second}" for first in texts for second in texts])
         names += [(name, output) for output in pairs[getattr(weights, "ndim", 0)]]
     return names
+
+
+def draws_by_name(record: ModelState) -> dict[str, Array] | None:
+    """Return copies of a sampled posterior's draws, each by chain and then by draw."""
+    uncertainty_model = uncertainty_model_of(record)
+    posterior = uncertainty_model.posterior if uncertainty_model else None
+    if not isinstance(posterior, SampledPosterior):
+        return None
+    by_chain = posterior.values.reshape(posterior.chains, -1, posterior.values.shape[1])
+    draws = split_parameters(record, by_chain)
+    if not record.spec.intercept:
+        del draws["intercept"]
+    return {name: values.copy() for name, values in draws.items() if values.size}

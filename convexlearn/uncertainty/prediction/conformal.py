@@ -64,7 +64,7 @@ def band_of(record: ModelState, scores: Array) -> Band:
     """Return the range of each row's predictions, which is a point unless there are quantiles."""
     loss = record.spec.loss
     z = scores.reshape(len(scores), -1)
-    predicted = record.predictions(scores).reshape(len(z), -1, len(loss.variants()) or 1)
+    predicted = record.predictor.predictions(scores).reshape(len(z), -1, len(loss.variants()) or 1)
     unit = np.ones(predicted.shape[:2]) if loss.variants() else spread_of(loss, z)
     return Band(predicted.min(axis=2), predicted.max(axis=2), unit)
 
@@ -78,12 +78,12 @@ def class_nonconformity(record: ModelState, table: Table, scores: Array) -> Arra
     """Return the nonconformity score of every class, by row, label and class."""
     decoded = record.decode(without_warnings(table), scores)
     schema = record.schema
-    if decoded.chances is not None and (record.structured or schema.two_classes is None):
+    if decoded.chances is not None and (record.spec.structure or schema.two_classes is None):
         return 1 - chances_by_label(record, decoded.chances)
     z = by_label(record, scores, -scores)
     second, best = np.moveaxis(np.sort(z, axis=2)[..., -2:, None], 2, 0)
     behind = np.where(z == best, second, best) - z
-    if record.structured is None:
+    if record.spec.structure is None:
         return behind
     is_decoded = decoded.predictions.reshape(len(z), -1, 1) == np.array(schema.classes)
     return np.arctan(behind) / np.pi + ~is_decoded

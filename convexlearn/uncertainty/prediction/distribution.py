@@ -11,8 +11,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table
-from convexlearn.families.structured.layouts.base import Decoded
 from convexlearn.functions.smooth import sigmoid, xlogx
+from convexlearn.model.predictor import Decoded
 from convexlearn.uncertainty.prediction.base import (
     Forecast,
     Interval,
@@ -75,7 +75,7 @@ class PredictiveDistribution(UncertaintyModel):
         scores = scores.reshape(len(scores), -1)
         if self.posterior is None:
             yield SampledScores(scores[..., None])
-        elif record.structured is not None:
+        elif record.spec.structure is not None:
             yield SampledScores(
                 np.stack([each.chances for each in self._passes(record, table, scores)], 2)
             )
@@ -90,17 +90,17 @@ class PredictiveDistribution(UncertaintyModel):
         self, record: ModelState, table: Table, scores: Array, at_mean: bool = False
     ) -> Iterator[Any]:
         """Yield a structure's inference under each of some draws, or under their mean."""
-        assert isinstance(self.posterior, CoefficientPosterior) and record.structured is not None
+        assert isinstance(self.posterior, CoefficientPosterior)
         moves = (
             self.posterior.mean_move[None]
             if at_mean
             else self.posterior.draw_moves(_STRUCTURED_DRAWS)
         )
         table = without_warnings(table)
-        shared = record.structured.shared
+        shared = record.affine.shared_weights
         changes = score_changes(record, table, moves, None)[0]
         for j, move in enumerate(moves):
-            varied = record.structured._replace(shared=shared + move[len(move) - len(shared) :])
+            varied = record.decoder.with_shared_weights(shared + move[len(move) - len(shared) :])
             yield varied.decode(table, scores + changes[..., j])
 
     def decoded(self, record: ModelState, table: Table, scores: Array, plain: Decoded) -> Decoded:
@@ -118,14 +118,14 @@ class PredictiveDistribution(UncertaintyModel):
             mean = np.vstack([batch.moments(transfer)[0] for batch in batches]).reshape(
                 scores.shape
             )
-        if record.structured is not None:
+        if record.spec.structure is not None:
             return Decoded(next(self._passes(record, table, scores, True)).predictions, mean)
         if (two := schema.two_classes) is None:
-            best = record.predictions(mean) if schema.kind == "classes" else mean
+            best = record.predictor.predictions(mean) if schema.kind == "classes" else mean
             return Decoded(best, None if schema.classes is None else mean)
         sides = [1 - mean, mean] if two.positive else [mean, 1 - mean]
         chances = mean if schema.kind == "targets" else np.column_stack(sides)
-        return Decoded(record.predictions(mean - 0.5), chances)
+        return Decoded(record.predictor.predictions(mean - 0.5), chances)
 
     def forecast(self, record: ModelState, table: Table, scores: Array, level: float) -> Forecast:
         forecast = Forecast(record.schema.texts if scores.ndim == 2 else [])
@@ -178,7 +178,7 @@ def _possible_means(record: ModelState) -> tuple[float, float]:
 
 def _transfer(record: ModelState) -> Callable[[Array], Array]:
     """Return the map from scores to means or probabilities, or the identity if there are none."""
-    if record.structured is not None:
+    if record.spec.structure is not None:
         return lambda chances: chances
     if record.schema.classes is None:
         return record.spec.loss.mean
@@ -189,7 +189,7 @@ def _chances(record: ModelState, z: Array) -> Array:
     """Return the class probabilities for scores by row, score and node."""
     if record.schema.two_classes is not None:
         return z if (odds := record.spec.loss.log_odds(z)) is None else sigmoid(odds)
-    chances = record.probabilities(z.transpose(0, 2, 1).reshape(-1, z.shape[1]))
+    chances = record.predictor.probabilities(z.transpose(0, 2, 1).reshape(-1, z.shape[1]))
     return z if chances is None else chances.reshape(len(z), -1, z.shape[1]).transpose(0, 2, 1)
 
 

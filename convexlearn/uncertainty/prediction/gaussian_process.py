@@ -17,7 +17,6 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.data import Table
 from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.packing import machine_as_data
 from convexlearn.model.scoring import inputs_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import Posterior
 from convexlearn.uncertainty.prediction.scores import GaussianScores, SampledScores
@@ -143,4 +142,4 @@ class ProcessPosterior(Posterior):
     def state(self) -> dict[str, Any]:
         data = {"weight": self.weight, "y": self.y, "strength": self.strength, "noise": self.noise}
         data["freedom"] = self.freedom
-        return {"kind": "process", "machine": machine_as_data(self.machine), **data}
+        return {"kind": "process", "machine": self.machine.state(), **data}

@@ -9,13 +9,14 @@ from convexlearn.data import Table
 from convexlearn.features.columns import standardised
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.kernels.given import PrecomputedKernel
+from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.state import ModelState
 from convexlearn.penalties.entropy import RelativeEntropy
 
 
 def _variances(record: ModelState) -> Entrywise | None:
     """Those of the weights, if the model has a posterior for which they can be computed."""
-    if record.uncertainty_model is not None:
+    if record.uncertainty_model is not None or not isinstance(record.predictor, AffinePredictor):
         return None
     spec = record.spec
     each = [regularizer.entrywise() for regularizer in record.spec.regularizer]
@@ -35,8 +36,8 @@ def _variances(record: ModelState) -> Entrywise | None:
         and prior.strength
         and not prior.features
     ):
-        seen = record.standardized_coef()
-        return prior.variances(record.dense_coef() if seen is None else seen)
+        seen = record.affine.standardized_coef()
+        return prior.variances(record.affine.dense_coef() if seen is None else seen)
     if not spec.loss.has_posterior or any(e is None or e[0] for e in each):
         return None
     return 1 / beta if (beta := sum(pair[1] for pair in each if pair)) else None
@@ -44,7 +45,7 @@ def _variances(record: ModelState) -> Entrywise | None:
 
 def coefficient_deviations(record: ModelState) -> Array | None:
     """In the columns' own units. Under a Gaussian prior they are the same for every output."""
-    if (seen := _variances(record)) is None or record.machine is not None:
+    if (seen := _variances(record)) is None or record.predictor.expansion is not None:
         return None
     features = record.features
     change = record.features.change_of_units()
@@ -57,7 +58,9 @@ def score_deviations(record: ModelState, table: Table) -> Array | None:
     if (seen := _variances(record)) is None:
         return None
     features = record.features
-    if record.machine is not None:
-        return np.sqrt(record.machine.kernel.diagonal(record.inputs(table).matrix) * seen)
+    if record.predictor.expansion is not None:
+        return np.sqrt(
+            record.predictor.expansion.kernel.diagonal(record.inputs(table).matrix) * seen
+        )
     X = standardised(features.matrix(table), features.means, features.deviations)
     return np.sqrt((X * X) @ seen if np.ndim(seen) else row_squares(X) * seen)

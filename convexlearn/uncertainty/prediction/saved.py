@@ -13,7 +13,7 @@ from convexlearn.kernels.numeric import LinearKernel
 from convexlearn.losses.likelihoods import Law, PoissonLaw
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.packing import checked, machine_from
+from convexlearn.model.packing import checked
 from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tuning import settled
@@ -131,8 +131,10 @@ def _distribution(record: ModelState, state: dict[str, Any]) -> UncertaintyModel
 
 def _machine(record: ModelState, saved: dict[str, Any]) -> KernelExpansion:
     spec = record.spec
-    spec = spec if record.machine else spec.model_copy(update={"kernel": LinearKernel()})
-    return machine_from(saved, spec, record.features)
+    spec = (
+        spec if record.predictor.expansion else spec.model_copy(update={"kernel": LinearKernel()})
+    )
+    return KernelExpansion.from_state(saved, spec, record.features)
 
 
 def _spread(record: ModelState, state: dict[str, Any]) -> Posterior:
@@ -152,14 +154,14 @@ def _spread(record: ModelState, state: dict[str, Any]) -> Posterior:
         return ProcessPosterior(
             machine, weight, y, strength, record.spec.intercept, noise, of_noise
         )
-    _require((state["basis"] is None) == (record.machine is None))
+    _require((state["basis"] is None) == (record.predictor.expansion is None))
     if own := state["basis"]:
         basis = KernelBasis(machine := _machine(record, own["machine"]))
         if own["whitening"] is not None:
             whitening = _shaped(own["whitening"], len(machine.support), None)
             basis = KernelBasis(machine, whitening, np.abs(_shaped(own["prior"], k)))
     width = k * (1 + (len(record.features.names) if basis is None else basis.width))
-    width += len(record.structured.shared) if record.structured else 0
+    width += len(record.affine.shared_weights)
     freedom = _freedom(record, state.get("freedom"), width)
     unbounded = checked(list[int], state.get("unbounded", []))
     _require(all(0 <= place < width for place in unbounded))

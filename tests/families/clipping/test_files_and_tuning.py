@@ -40,8 +40,10 @@ def test_verify_rejects_a_spoilt_model(kernel):
         return compiled.verify(cl.Model(replace(record, **changes))).status
 
     assert status() == "optimal"
-    assert status(coef=record.coef * 1.05) == "inaccurate"
-    assert status(intercept=record.intercept + 0.1) == "inaccurate"
+    fitted = record.predictor
+    scaled = {"dual_coef" if kernel else "coef": fitted.dense_coef() * 1.05}
+    assert status(predictor=replace(fitted, **scaled)) == "inaccurate"
+    assert status(predictor=replace(fitted, intercept=fitted.intercept + 0.1)) == "inaccurate"
     for bound, rounded in ((1.02, 1), (1, 0.98), (1, 1)):
         spoilt = replace(claimed, bound=claimed.bound * bound, rounded=claimed.rounded * rounded)
         gap = 0.0 if bound == rounded else 1 - spoilt.bound / spoilt.rounded

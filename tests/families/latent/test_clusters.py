@@ -92,7 +92,7 @@ def test_separated_clusters_are_recovered(loss, keys):
     if model.exemplars is None:
         assert model.result.relaxation.gap <= 1e-4
         np.testing.assert_allclose(model.centres[0], X[:150][model.labels == 0].mean(axis=0))
-    model._record.latent.centres[0] = model._record.latent.centres[1]
+    model._record.predictor.clusters.centres[0] = model._record.predictor.clusters.centres[1]
     assert compiled.verify(model).status == "inaccurate"
 
 
@@ -185,9 +185,9 @@ def test_verify_rejects_clusters_that_are_not_those_judged(method, spoilt):
     assert cl.compile(spec, X).verify(model).status == "optimal"
     record = model._record
     if spoilt == "labels":
-        record.latent.labels[0] = (record.latent.labels[0] + 1) % 3
+        record.predictor.clusters.labels[0] = (record.predictor.clusters.labels[0] + 1) % 3
     elif spoilt == "centres":
-        record.latent.centres[0, 0] += 0.01
+        record.predictor.clusters.centres[0, 0] += 0.01
     elif spoilt == "gap":
         vars(record.result)["relaxation"] = replace(record.result.relaxation, gap=0.0)
     assert cl.compile(spec, X + 0.01 * (spoilt == "data")).verify(model).status == "inaccurate"

@@ -11,7 +11,7 @@ from convexlearn.compiler.task import Task
 from convexlearn.families.clipping.formulation.design import strengths_of
 from convexlearn.features.gram import Gram
 from convexlearn.losses.clipping import RelaxedClipping
-from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.capabilities import AffinePredictor
 
 
 class ScoredModel(NamedTuple):
@@ -71,17 +71,18 @@ class ClippedObjective:
         objective = float(self.weight @ self.loss.clipped(self.shift + scores)) + length**2 / 2
         return ScoredModel(objective, scores, length)
 
-    def of_model(
-        self, coef: Array, intercept: float, machine: KernelExpansion | None
-    ) -> ScoredModel:
+    def of_model(self, predictor: AffinePredictor) -> ScoredModel:
         """Return the scores and the objective of a linear or kernel model."""
+        coef = predictor.dense_coef()
+        intercept = float(predictor.intercept)
+        expansion = predictor.expansion
         matrix = self.sample.inputs.matrix
-        if machine is None or self.gram is None:
+        if expansion is None or self.gram is None:
             products = matrix @ coef
             square = self.strengths @ coef**2
         else:
             A = np.zeros(len(self.weight))
-            A[np.searchsorted(matrix.rows, machine.support.rows)] = coef
+            A[np.searchsorted(matrix.rows, expansion.support.rows)] = coef
             products = self.gram @ A
             square = self.strengths[0] * max(A @ products, 0.0)
         return self.scored(products + (intercept - self.origin), float(np.sqrt(square)))

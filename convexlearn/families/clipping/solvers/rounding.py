@@ -25,6 +25,7 @@ from convexlearn.families.kernel.formulation import CACHE_FRACTION, kernel_probl
 from convexlearn.families.kernel.linear_form import with_any_kernel
 from convexlearn.features.gram import Gram
 from convexlearn.kernels.pairs import Computed
+from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.solvers.budget import Budget
 
 # Every start gets two fits, and so many of the best go on until they settle.
@@ -81,8 +82,8 @@ class Alternation:
         task = base_task_on(self.clipped, np.flatnonzero(kept))
         with self.budget.nested():
             outcome = task.solve(self.budget)
-        assert isinstance(outcome.coef, np.ndarray)
-        scored = self.clipped.of_model(outcome.coef, float(outcome.intercept), outcome.machine)
+        assert isinstance(outcome.predictor, AffinePredictor)
+        scored = self.clipped.of_model(outcome.predictor)
         is_proved = outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)
         return Refit(scored, kept, outcome, is_proved)
 

@@ -16,10 +16,16 @@ from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.task import Task
 from convexlearn.families.latent.certificate import FAILED
 from convexlearn.families.latent.family.base import LatentFamily
-from convexlearn.families.latent.predictor.clusters import Clusters
+from convexlearn.families.latent.predictor.clusters import (
+    CentresPredictor,
+    Clusters,
+    ClustersPredictor,
+    KernelClustersPredictor,
+)
 from convexlearn.families.latent.problem.divergences import divergences, scores_for, touches_edge
+from convexlearn.model.charts import Chart
 from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.relaxation import Relaxation
+from convexlearn.model.result import Relaxation
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import PointT, ProblemSolver, ProblemT, Solver, Unavailable
@@ -125,9 +131,8 @@ class ClusteringFamily(LatentFamily[ProblemT, PointT]):
         """Judge a model that has a label for each row, and as many clusters as the spec asks."""
 
     def recertify(self, model: ModelState) -> Recertified:
-        clusters = model.latent
+        clusters = _clusters_of(model)
         claimed = model.result.relaxation
-        assert isinstance(clusters, Clusters)
         table = self.training.table
         count = self.spec.outputs.count
         if len(clusters.labels) != self.side or count not in (None, model.schema.n_outputs):
@@ -150,6 +155,17 @@ class ClusteringFamily(LatentFamily[ProblemT, PointT]):
         )
         return Recertified(certificate, bool(predicts and is_honest))
 
+    def differences(self, model: ModelState) -> list[str]:
+        names = [str(k) for k in range(model.schema.n_outputs)]
+        return [] if model.schema.texts == names else ["outputs"]
+
+    def charts(self, model: ModelState) -> list[Chart]:
+        from convexlearn.families.latent.predictor.charts import clusters_in_the_plane
+
+        problem: Any = self.problem
+        labels = _clusters_of(model).labels
+        return [clusters_in_the_plane(problem.divergences, labels, model.schema.n_outputs)]
+
     def _outcome(
         self,
         incumbent: Incumbent[PointT],
@@ -165,37 +181,35 @@ class ClusteringFamily(LatentFamily[ProblemT, PointT]):
         Under a kernel the centres have these squared `lengths`. `rounded` is the clustering's value
         of the objective that is relaxed.
         """
-        coef = np.zeros(0)
-        intercept = np.zeros(0)
-        machine = None
+        schema = OutputSchema("clusters", list(range(mixtures.shape[1])))
+        predictor: ClustersPredictor
         if self.kernel is None:
-            clusters = replace(
-                clusters, centres=np.ascontiguousarray(dense(self.centres.T @ mixtures).T)
-            )
+            centres = np.ascontiguousarray(dense(self.centres.T @ mixtures).T)
+            clusters = replace(clusters, centres=centres)
+            predictor = CentresPredictor(self.spec, self.features, schema, np.zeros(0), clusters)
         else:
             if (kept := self.kept_space) is not None:
                 mixtures = kept @ (kept.T @ mixtures)
             support = np.flatnonzero(mixtures.any(axis=1))
             T = clusters.temperature or 1.0
             points = self.samples["train"].inputs.matrix
-            machine = KernelExpansion.of(self.kernel, points, support, None, np.zeros(0))
+            expansion = KernelExpansion.of(self.kernel, points, support, None, np.zeros(0))
             coef = mixtures[support] / T
             intercept = clusters.log_shares - lengths / (2 * T)
+            predictor = KernelClustersPredictor(
+                self.spec, self.features, schema, intercept, coef, expansion, clusters
+            )
         bound = min(incumbent.best.certificate.lower_bound, rounded)
         scale = max(rounded, FLOOR * self.reference) or 1.0
         return SolveResult(
             incumbent.best.certificate,
             True,
-            coef,
-            intercept,
+            predictor,
             proof,
             incumbent.found_by,
             incumbent.certify_seconds,
             notes=[_NOTE, *self.defaults()],
-            machine=machine,
             relaxation=Relaxation(objective_name, bound, rounded, (rounded - bound) / scale),
-            latent=clusters,
-            schema=OutputSchema("clusters", list(range(mixtures.shape[1]))),
         )
 
     def _distance(self) -> str:
@@ -209,3 +223,8 @@ def by_size(labels: Indices, weight: Array, count: int) -> Indices:
     """Return the clusters from the heaviest down, and equals by their first row."""
     firsts = (labels[:, None] == np.arange(count)).argmax(axis=0)
     return np.lexsort((firsts, -np.round(np.bincount(labels, weight / weight.sum(), count), 12)))
+
+
+def _clusters_of(model: ModelState) -> Clusters:
+    assert isinstance(model.predictor, ClustersPredictor)
+    return model.predictor.clusters

@@ -21,7 +21,7 @@ from convexlearn.families.latent.certificate import certify_codes
 from convexlearn.families.latent.family.base import LatentFamily
 from convexlearn.families.latent.formulation.codes import CodedColumns, formulate_codes
 from convexlearn.families.latent.formulation.rows import prepare_latent
-from convexlearn.families.latent.predictor.codes import Codes, has_l1_codes
+from convexlearn.families.latent.predictor.codes import Codes, CodesPredictor, has_l1_codes
 from convexlearn.families.latent.problem.cell_losses import JointLoss, ScaledLoss
 from convexlearn.families.latent.problem.reconstruction import CodesPoint, Reconstruction
 from convexlearn.families.latent.solvers import splitting
@@ -151,22 +151,37 @@ class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
     ) -> SolveResult:
         point, certificate, _ = incumbent.best
         codes = self._as_codes(point)
-        count = self.spec.outputs.count or max(len(codes.dictionary), 1)
-        schema = OutputSchema("codes", [f"code_{k + 1}" for k in range(count)])
+        schema = self._schema_for(codes)
         return SolveResult(
             certificate,
             True,
-            np.zeros(0),
-            codes.intercept,
+            CodesPredictor(self.spec, self.features, schema, codes.intercept, codes),
             {"loss": point.dual.ravel()},
             incumbent.found_by,
             incumbent.certify_seconds,
-            [] if self.is_on_path else self._caveats(point, count),
+            [] if self.is_on_path else self._caveats(point, self._n_codes(codes)),
             notes=self.defaults(),
             start=WarmStart(point),
-            latent=codes,
-            schema=schema if self.schema.kind == "codes" else None,
         )
+
+    def _n_codes(self, fitted: Codes) -> int:
+        """Return how many codes a row gets: as many as the spec asks for, or as the fit found."""
+        return self.spec.outputs.count or max(len(fitted.dictionary), 1)
+
+    def _schema_for(self, fitted: Codes) -> OutputSchema:
+        if self.schema.kind != "codes":
+            return self.schema
+        return OutputSchema("codes", [f"code_{k + 1}" for k in range(self._n_codes(fitted))])
+
+    def differences(self, model: ModelState) -> list[str]:
+        assert isinstance(model.predictor, CodesPredictor)
+        fitted = model.predictor.fitted
+        names = []
+        if fitted.gappy != self.columns.gappy:
+            names.append("features")
+        if model.schema.names != self._schema_for(fitted).names:
+            names.append("outputs")
+        return names
 
     def _caveats(self, point: CodesPoint, count: int) -> list[str]:
         """Return a warning if the strength leaves too few atoms, or fits every cell exactly."""
@@ -242,8 +257,8 @@ class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
 
     def recertify(self, model: ModelState) -> Recertified:
         problem = self.problem
-        saved = model.latent
-        assert isinstance(saved, Codes)
+        assert isinstance(model.predictor, CodesPredictor)
+        saved = model.predictor.fitted
         if len(saved.codes) != problem.shape[0]:
             return Recertified(certify_codes(problem, self._zero_point()), False)
         flat = model.duals.get("loss", np.zeros(0))

@@ -133,10 +133,9 @@ class ExemplarsFamily(ClusteringFamily[Exemplars, Array]):
         outcome = task._with_exemplars(incumbent, chosen, weights)
         notes = [outcome.notes[0], *self.defaults()]
         if halvings:
-            assert outcome.schema is not None
             notes.append(
                 f"The temperature was then lowered to {task.problem.temperature:.6g}, to part the "
-                f"rows into {outcome.schema.n_outputs} clusters."
+                f"rows into {outcome.predictor.schema.n_outputs} clusters."
             )
         return replace(outcome, notes=notes)
 

@@ -1,1 +1,1 @@
-"""Models that give codes, clusters, or labels by way of codes."""
+"""The predictors that give codes, clusters, or labels by way of codes."""

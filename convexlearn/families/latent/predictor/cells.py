@@ -14,28 +14,28 @@ from convexlearn.losses.base import Loss
 from convexlearn.spec.latent import is_squared, loss_on_features
 from convexlearn.spec.spec import Spec
 
-_LARGEST = 1e100
+_LARGEST_VALUE = 1e100
 
 
 def gaps_of(features: Features, table: Table, gappy: Sequence[str]) -> Mask | None:
-    """The features that are made from a missing value in one of these columns."""
+    """Return which cells are made from a missing value in one of these columns, if any are."""
     table = features.aligned(table)
-    lacking = dict[str, Mask]()
-    own = (part if isinstance(part, Columns) else part.inputs for part in features.parts)
-    levels = {name: its for columns in own for name, its in columns.levels.items()}
-    if numeric := [name for name in gappy if name not in levels]:
-        rows, places = gaps_in(table.matrix(numeric, gaps=True))
-        marks = np.zeros((len(numeric), table.n_rows), bool)
-        marks[places, rows] = True
-        lacking = dict(zip(numeric, marks, strict=True))
-    lacking |= {name: without_level(table, name, levels[name]) for name in gappy if name in levels}
-    if not any(each.any() for each in lacking.values()):
+    encoders = (part if isinstance(part, Columns) else part.inputs for part in features.parts)
+    levels = {name: labels for encoder in encoders for name, labels in encoder.levels.items()}
+    missing = {name: without_level(table, name, levels[name]) for name in gappy if name in levels}
+    numeric = [name for name in gappy if name not in levels]
+    if numeric:
+        rows, columns = gaps_in(table.matrix(numeric, gaps=True))
+        by_column = np.zeros((len(numeric), table.n_rows), bool)
+        by_column[columns, rows] = True
+        missing |= dict(zip(numeric, by_column, strict=True))
+    if not any(is_missing.any() for is_missing in missing.values()):
         return None
-    found = np.zeros((len(features.names), table.n_rows), bool)
-    for line, sources in zip(found, features.sources, strict=True):
+    by_feature = np.zeros((len(features.names), table.n_rows), bool)
+    for is_gap, sources in zip(by_feature, features.sources, strict=True):
         for name in sources:
-            line |= lacking.get(name, False)
-    return found.T
+            is_gap |= missing.get(name, False)
+    return by_feature.T
 
 
 def cells_in(
@@ -45,24 +45,30 @@ def cells_in(
     gappy: Sequence[str] = (),
     matrix: Array | SparseMatrix | None = None,
 ) -> Array | SparseMatrix:
-    """As the loss takes them: standardised where the spec says so, and NaN in the gaps of the
-    `gappy` columns. `matrix` is their features, if they are at hand."""
-    matrix = features.matrix(table) if matrix is None else matrix
+    """Return a table's cells as the loss takes them.
+
+    They are standardised where the spec says so, and NaN in the gaps of the `gappy` columns.
+    `matrix` is the rows' features, if they are at hand.
+    """
+    if matrix is None:
+        matrix = features.matrix(table)
     loss = loss_on_features(spec)
     cells = standardised(matrix, features.means, features.deviations)
-    is_held = spec.outputs.type == "clusters" and is_squared(loss)
-    if is_held and not isinstance(cells, np.ndarray) and abs(cells).max() <= _LARGEST:
+    can_stay_sparse = spec.outputs.type == "clusters" and is_squared(loss)
+    if can_stay_sparse and not isinstance(cells, np.ndarray) and abs(cells).max() <= _LARGEST_VALUE:
         return cells
     cells = np.ascontiguousarray(dense(cells))
     if gappy and (gaps := gaps_of(features, table, gappy)) is not None:
         cells = np.where(gaps, np.nan, cells)
-    return _for_loss(loss, cells, features.names, table)
+    return _as_targets(loss, cells, features.names, table)
 
 
-def _for_loss(loss: Loss, cells: Array, names: list[str], table: Table) -> Array:
-    def refuse(bad: Mask, needed: str) -> None:
-        if bad.any():
-            row, j = divmod(int(bad.argmax()), len(names))
+def _as_targets(loss: Loss, cells: Array, names: list[str], table: Table) -> Array:
+    """Return the cells as targets of the loss. Refuse a value outside its range."""
+
+    def refuse(is_bad: Mask, needed: str) -> None:
+        if is_bad.any():
+            row, j = divmod(int(is_bad.argmax()), len(names))
             raise DataError(
                 f"{table.where(row)}, column {names[j]!r}: the {loss.type} loss needs {needed}, "
                 f"not {cells[row, j]:g}. Correct the value, leave the column out with "
@@ -82,13 +88,14 @@ def _for_loss(loss: Loss, cells: Array, names: list[str], table: Table) -> Array
     if loss.classifies:
         refuse(~np.isin(cells, (-1, 0, 1)) & ~np.isnan(cells), "0 and 1, or −1 and 1")
         return np.sign(cells - 0.5)
-    low, high = np.clip(loss.target_range(), -_LARGEST, _LARGEST)
+    low, high = np.clip(loss.target_range(), -_LARGEST_VALUE, _LARGEST_VALUE)
     refuse(cells < low, "values above 0" if 0 < low < 1e-300 else f"values of at least {low:g}")
     refuse(cells > high, f"values of at most {high:g}")
     return cells
 
 
 def in_own_units(features: Features, values: Array) -> Array:
+    """Return standardised values of the features in their columns' own units."""
     if features.deviations is None:
         return values
     return values * features.deviations + (0.0 if features.means is None else features.means)

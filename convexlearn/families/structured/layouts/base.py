@@ -3,33 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table
 from convexlearn.families.structured.structures.base import Structure
+from convexlearn.model.capabilities import Truth
+from convexlearn.model.comparison import agree
+from convexlearn.model.predictor import Decoded
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec
-from convexlearn.spec.tables import Role
-
-
-class Truth(NamedTuple):
-    """The true outputs of a table's rows."""
-
-    targets: list[Role]
-    # As numbers: a column for each class, or signs.
-    y: Array
-
-
-class Decoded(NamedTuple):
-    """The predictions of a structured model, row by row."""
-
-    # One for each row, or a row of them for many labels.
-    predictions: np.ndarray
-    # Under `crf`: for each row, those of the classes or labels.
-    chances: Array | None = None
 
 
 class StructureLayout(ABC):
@@ -83,6 +68,10 @@ class StructureLayout(ABC):
     def state(self) -> dict[str, Any]:
         """Return what it has fitted, as plain data."""
         return {}
+
+    def agrees_with(self, saved: StructureLayout) -> bool:
+        """Return whether a saved model's layout has fitted the same as this one."""
+        return agree(saved.state(), self.state())
 
     def _scales(self, lengths: Any) -> Array:
         """Return the factor on each example's Δ."""

@@ -14,9 +14,7 @@ from convexlearn.data import Label, Table, label_text
 from convexlearn.errors import DataError, suggest
 from convexlearn.families.structured.layouts import tags
 from convexlearn.families.structured.layouts.base import (
-    Decoded,
     StructureLayout,
-    Truth,
     accuracies,
     f1,
     f1_of_signs,
@@ -27,7 +25,10 @@ from convexlearn.families.structured.structures.graphs import Graphs, graphs_of
 from convexlearn.families.structured.structures.pairwise import Gold, Labels, Pairwise
 from convexlearn.features.fitted import Features
 from convexlearn.losses.multiclass import cost_matrix
+from convexlearn.model.capabilities import Truth
+from convexlearn.model.comparison import are_same_features
 from convexlearn.model.packing import features_as_data
+from convexlearn.model.predictor import Decoded
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_context, error_in
 
@@ -227,6 +228,13 @@ class Labelled(_OnGraphs):
 
     def state(self) -> dict[str, Any]:
         return {"edges": self.on_edges and features_as_data(self.on_edges)}
+
+    def agrees_with(self, saved: StructureLayout) -> bool:
+        if self.on_edges is None or not isinstance(saved, Labelled):
+            return super().agrees_with(saved)
+        if saved.on_edges is None:
+            return False
+        return are_same_features(saved.on_edges, self.on_edges, compare_scales=True, has_rows=False)
 
 
 class Multilabel(_OnGraphs):

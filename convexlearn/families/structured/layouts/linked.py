@@ -6,14 +6,10 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.data import Table
-from convexlearn.families.structured.layouts.base import (
-    Decoded,
-    StructureLayout,
-    Truth,
-    accuracies,
-    f1_of_signs,
-)
+from convexlearn.families.structured.layouts.base import StructureLayout, accuracies, f1_of_signs
 from convexlearn.families.structured.structures.matchings import Matchings
+from convexlearn.model.capabilities import Truth
+from convexlearn.model.predictor import Decoded
 
 
 class Linked(StructureLayout):

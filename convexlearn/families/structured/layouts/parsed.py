@@ -10,13 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Table
 from convexlearn.errors import DataError
-from convexlearn.families.structured.layouts.base import (
-    Decoded,
-    StructureLayout,
-    Truth,
-    accuracies,
-    f1,
-)
+from convexlearn.families.structured.layouts.base import StructureLayout, accuracies, f1
 from convexlearn.families.structured.layouts.brackets import (
     Node,
     Symbol,
@@ -26,6 +20,8 @@ from convexlearn.families.structured.layouts.brackets import (
     tree_of,
 )
 from convexlearn.families.structured.structures.parses import LENGTHS, ROLES, Grammar, Parses
+from convexlearn.model.capabilities import Truth
+from convexlearn.model.predictor import Decoded
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role

@@ -6,8 +6,10 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.data import Table
-from convexlearn.families.structured.layouts.base import Decoded, StructureLayout, Truth
+from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.structures.custom import Callbacks, CustomStructure
+from convexlearn.model.capabilities import Truth
+from convexlearn.model.predictor import Decoded
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_in
 

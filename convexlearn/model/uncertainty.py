@@ -1,4 +1,4 @@
-"""`result.uncertainty`."""
+"""The figures of `result.uncertainty`. The methods that find them are in `uncertainty`."""
 
 from dataclasses import dataclass, field
 
@@ -24,7 +24,10 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The diagnostics are the worst of any coefficient's; None where a chain never moved."""
+    """How the chains ran. Each diagnostic is the worst of any coefficient's.
+
+    It is None where a chain never moved.
+    """
 
     chains: int
     draws: int
@@ -37,6 +40,8 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Uncertainty:
+    """What an uncertainty method found. The fields that belong to other methods are None."""
+
     method: str
     level: float
     # How its figures came about, and what they rest on.
