@@ -25,7 +25,7 @@ from convexlearn.model.batches import tables_in
 from convexlearn.model.predictor import Decoded
 from convexlearn.model.state import ModelState
 from convexlearn.printable import printable, spreadsheet_text
-from convexlearn.uncertainty.prediction.showing import uncertainty_columns
+from convexlearn.uncertainty.prediction.columns import uncertainty_columns
 
 _CELLS_AT_ONCE = 2_000_000
 

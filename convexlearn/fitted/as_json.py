@@ -24,7 +24,7 @@ def as_json(model: ModelState) -> dict[str, Any]:
         entries["rank"] = len(values)
         entries["singular_values"] = values.tolist()
     if model.uncertainty_model is not None:
-        from convexlearn.uncertainty.prediction.showing import uncertainty_as_json
+        from convexlearn.uncertainty.prediction.columns import uncertainty_as_json
 
         entries |= uncertainty_as_json(model)
     return entries

@@ -68,7 +68,7 @@ def posterior_deviations(model: ModelState) -> Array | None:
     has_prior = any(each.type == "relative_entropy" for each in spec.regularizer)
     if not (spec.loss.has_posterior or has_prior):
         return None
-    from convexlearn.uncertainty.prediction.posterior import coefficient_deviations
+    from convexlearn.uncertainty.prediction.max_entropy import coefficient_deviations
 
     return coefficient_deviations(model)
 

@@ -51,7 +51,7 @@ class UncertaintyMethods(ABC):
         posterior's score. Under `weights: precision`, `weight` gives these rows' precisions or
         names their column.
         """
-        from convexlearn.uncertainty.prediction.posterior import score_deviations
+        from convexlearn.uncertainty.prediction.max_entropy import score_deviations
 
         if self._record.spec.uncertainty is not None:
             interval = _interval(self._forecast(data, offset, groups, None, weight), of)

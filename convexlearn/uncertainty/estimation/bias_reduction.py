@@ -191,14 +191,12 @@ def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
     passes, is_whole = _passes(linear, model)
     expected, concentration, information = np.zeros((3, linear.rank, linear.rank))
     highest = 0.0
-    for components in passes():
-        expected += _weighted_gram(components.features, components.copies * components.variances)
-        concentration += _weighted_gram(
-            components.features, components.copies * components.leverages
-        )
+    for batch in passes():
+        expected += _weighted_gram(batch.features, batch.copies * batch.variances)
+        concentration += _weighted_gram(batch.features, batch.copies * batch.leverages)
         if has_prior:
-            information += _weighted_gram(components.features, components.copies)
-        highest = max(highest, float(components.leverages.max(initial=0.0)))
+            information += _weighted_gram(batch.features, batch.copies)
+        highest = max(highest, float(batch.leverages.max(initial=0.0)))
     covariance = np.eye(linear.rank) - information if has_prior else np.zeros(expected.shape)
     expected += covariance
     # These directions part what a few units inform from what many do.
@@ -209,23 +207,21 @@ def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
     contrasts = contrasts / np.sqrt(np.where(means > 0, means, 1.0))
     # Half the variance of each contrast's estimated variance, whose mean is now one.
     scatter, borrowed = np.zeros((2, contrasts.shape[1]))
-    for components in passes():
-        copies = components.copies[components.starts]
-        adjusted = _adjustments(components, expected) * components.residuals
-        covariance += _weighted_gram(
-            components.by_unit(adjusted[:, None] * components.features), copies
-        )
-        terms = components.variances[:, None] * (components.features @ contrasts) ** 2
-        if (exact := components.is_fitted_exactly).any():
+    for batch in passes():
+        copies = batch.copies[batch.starts]
+        adjusted = _adjustments(batch, expected) * batch.residuals
+        covariance += _weighted_gram(batch.by_unit(adjusted[:, None] * batch.features), copies)
+        terms = batch.variances[:, None] * (batch.features @ contrasts) ** 2
+        if (exact := batch.is_fitted_exactly).any():
             covariance += _weighted_gram(
-                components.features[exact], (components.copies * components.variances)[exact]
+                batch.features[exact], (batch.copies * batch.variances)[exact]
             )
-            borrowed += components.copies[exact] @ terms[exact]
+            borrowed += batch.copies[exact] @ terms[exact]
             terms[exact] = 0.0
-        scatter += copies @ components.by_unit(terms) ** 2
+        scatter += copies @ batch.by_unit(terms) ** 2
     is_few = scatter > 1 / _FEW
     if is_whole:
-        scatter[is_few] += _correlations(components, expected, contrasts[:, is_few])
+        scatter[is_few] += _correlations(batch, expected, contrasts[:, is_few])
     else:
         # This is exact for the mean of some units.
         scatter[is_few] /= np.maximum(1 - scatter[is_few], 1e-9)

@@ -143,18 +143,15 @@ def calibrated(
     elif has_sets(record.schema):
         each = class_nonconformity(record, calibration.table, scores)
         nonconformity = np.where(truth_by_label(record, rows.y), each, np.inf).min(axis=2)
-        nonconformity[
-            np.isnan(rows.y).reshape(len(nonconformity), -1)[:, : nonconformity.shape[1]]
-        ] = np.nan
+        is_missing = np.isnan(rows.y).reshape(len(nonconformity), -1)
+        nonconformity[is_missing[:, : nonconformity.shape[1]]] = np.nan
         scales = np.ones(nonconformity.shape[1])
     else:
         nonconformity = _misses(record, scores, rows.y)
         scales = np.ones(nonconformity.shape[1])
         if method.joint and len(scales) > 1:
-            in_training = np.abs(
-                _misses(record, training_scores(task, record), task.samples["train"].y)
-            )
-            typical = np.nanmean(in_training, axis=0)
+            in_training = _misses(record, training_scores(task, record), task.samples["train"].y)
+            typical = np.nanmean(np.abs(in_training), axis=0)
             scales = np.where(typical > 0, typical, 1.0)
     columns = [np.fmax.reduce(nonconformity / scales, axis=1)] if method.joint else nonconformity.T
     units = units_of(task, calibration)

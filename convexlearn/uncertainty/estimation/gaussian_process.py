@@ -154,9 +154,9 @@ def _on_kernel(task: CompiledTask, record: ModelState) -> tuple[Posterior, Noise
     noise = _settled_noise(task, record, evidence, terms) or _residual_noise(task, evidence, terms)
     kernel, mix = (fitted.kernel, fitted.weights) if fitted else (evidence.kernel, None)
     rows = np.arange(len(evidence.points))
-    machine = KernelExpansion.of(kernel, evidence.points, rows, mix, np.zeros(0))
+    expansion = KernelExpansion.of(kernel, evidence.points, rows, mix, np.zeros(0))
     prior = evidence.strength({}), task.spec.intercept, noise.values.tolist()
-    posterior = ProcessPosterior(machine, evidence.weight, evidence.y, *prior, noise.freedom)
+    posterior = ProcessPosterior(expansion, evidence.weight, evidence.y, *prior, noise.freedom)
     vars(posterior)["parts"] = evidence.fits
     return posterior, noise, evidence.cost(terms, noise.values)
 

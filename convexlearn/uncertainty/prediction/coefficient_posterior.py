@@ -54,27 +54,29 @@ class Posterior(ABC):
 class KernelBasis:
     """A kernel's features: its values with some training rows, times `whitening` if any."""
 
-    machine: KernelExpansion
+    expansion: KernelExpansion
     whitening: Array | None = None
     # For each output, the prior variance of the weights on what those features leave out.
     prior: Array | None = None
 
     @property
     def width(self) -> int:
-        return len(self.machine.support) if self.whitening is None else self.whitening.shape[1]
+        return len(self.expansion.support) if self.whitening is None else self.whitening.shape[1]
 
     def of(self, record: ModelState, table: Table) -> tuple[Array, Array | None]:
         """Return these rows' features, and what they leave of k(x, x)."""
         points = record.inputs(table).matrix
-        values = self.machine.pairs(points).matrix()
+        values = self.expansion.pairs(points).matrix()
         if self.whitening is None:
             return values, None
         features = values @ self.whitening
-        return features, np.maximum(self.machine.mixed.diagonal(points) - row_squares(features), 0)
+        return features, np.maximum(
+            self.expansion.mixed.diagonal(points) - row_squares(features), 0
+        )
 
     def state(self) -> dict[str, Any]:
         arrays = {"whitening": self.whitening, "prior": self.prior}
-        return {"machine": self.machine.state(), **arrays}
+        return {"machine": self.expansion.state(), **arrays}
 
 
 def parameters_of(record: ModelState) -> Array:

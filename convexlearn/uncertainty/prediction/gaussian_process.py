@@ -97,7 +97,7 @@ class ProcessPosterior(Posterior):
     It keeps all the training rows, and factorises their matrix when it is first used.
     """
 
-    machine: KernelExpansion
+    expansion: KernelExpansion
     # A row for each output. Where the weight is zero, the row has no such target.
     weight: Array
     y: Array
@@ -115,7 +115,7 @@ class ProcessPosterior(Posterior):
 
     @cached_property
     def parts(self) -> list[ConditionedProcess]:
-        prior = self.machine.pairs(self.machine.support).matrix()
+        prior = self.expansion.pairs(self.expansion.support).matrix()
         prior /= self.strength
         return condition_on_rows(prior, self.weight, self.y, self.has_intercept)
 
@@ -123,9 +123,9 @@ class ProcessPosterior(Posterior):
         return max(self.y.shape)
 
     def score_distribution(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
-        points, task = inputs_of(record.features, record.schema, table, self.machine.kernel)
-        prior = self.machine.pairs(points).matrix() / self.strength
-        diagonal = self.machine.mixed.diagonal(points) / self.strength
+        points, task = inputs_of(record.features, record.schema, table, self.expansion.kernel)
+        prior = self.expansion.pairs(points).matrix() / self.strength
+        diagonal = self.expansion.mixed.diagonal(points) / self.strength
         mean, variance = np.empty((2, table.n_rows, len(self.y)))
         for part in self.parts:
             mean[:, part.outputs], of_part = part.at(prior, diagonal)
@@ -142,4 +142,4 @@ class ProcessPosterior(Posterior):
     def state(self) -> dict[str, Any]:
         data = {"weight": self.weight, "y": self.y, "strength": self.strength, "noise": self.noise}
         data["freedom"] = self.freedom
-        return {"kind": "process", "machine": self.machine.state(), **data}
+        return {"kind": "process", "machine": self.expansion.state(), **data}

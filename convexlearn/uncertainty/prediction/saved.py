@@ -1,4 +1,4 @@
-"""A belief, back from the model file. Whatever does not fit the model raises ValueError."""
+"""Reading a model's uncertainty from its file. Whatever does not fit raises ValueError."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -33,22 +33,23 @@ from convexlearn.uncertainty.prediction.student import Satterthwaite
 
 
 def at_saved_choices(spec: Spec, result: dict[str, Any]) -> Spec:
-    """A spec that asks for a search, at the values that the model's search ended at."""
+    """Return a spec that asks for a search, at the values that the model's search ended at."""
     chosen = (result.get("uncertainty") or {}).get("chosen") or {}
     if chosen and getattr(spec.uncertainty, "searched", ()):
-        steps = (name.replace("[", ".").replace("]", "").split(".") for name in chosen)
-        keys = [tuple(int(step) if step.isdecimal() else step for step in own) for own in steps]
+        paths = (name.replace("[", ".").replace("]", "").split(".") for name in chosen)
+        keys = [tuple(int(step) if step.isdecimal() else step for step in path) for path in paths]
         with suppress(AttributeError, LookupError):
             return settled(spec, dict(zip(keys, chosen.values(), strict=True)))
     return spec
 
 
 def with_uncertainty_model(record: ModelState, state: dict[str, Any] | None) -> ModelState:
+    """Return the model with the uncertainty that its file holds, if there is any."""
     _require((state is None) == (record.result.uncertainty is None))
     if state is None or (figures := record.result.uncertainty) is None:
         return record
     _require(0 < figures.level < 1)
-    reader = {"conformal": _calibrated, "distribution": _distribution}[state["kind"]]
+    reader = {"conformal": _conformal_predictor, "distribution": _distribution}[state["kind"]]
     return replace(record, uncertainty_model=reader(record, state))
 
 
@@ -58,19 +59,21 @@ def _require(holds: Any) -> None:
 
 
 def _shaped(array: Any, *shape: int | None) -> Array:
-    _require(all(side in (None, own) for side, own in zip(shape, array.shape, strict=True)))
+    """Return the array, which must have this shape. None stands for any length."""
+    _require(all(side in (None, actual) for side, actual in zip(shape, array.shape, strict=True)))
     return np.asarray(array, float)
 
 
-def _ranking(values: Any, shares: Any) -> CalibrationScores:
-    ranking = CalibrationScores(_shaped(values, None), _shaped(shares, len(values)))
+def _ranking(values: Any, fractions: Any) -> CalibrationScores:
+    ranking = CalibrationScores(_shaped(values, None), _shaped(fractions, len(values)))
     _require((np.diff(ranking) >= 0).all())
     return ranking
 
 
-def _calibrated(record: ModelState, state: dict[str, Any]) -> UncertaintyModel:
+def _conformal_predictor(record: ModelState, state: dict[str, Any]) -> UncertaintyModel:
     count = scores_in_a_row(record) // (len(record.spec.loss.variants()) or 1)
-    count = 1 if record.schema.kind == "classes" or distance_of(record) else count
+    if record.schema.kind == "classes" or distance_of(record):
+        count = 1
     rankings = [_ranking(*each) for each in state["rankings"]]
     _require(len(rankings) in (1, count))
     scales = _shaped(state["scales"], count)
@@ -79,6 +82,7 @@ def _calibrated(record: ModelState, state: dict[str, Any]) -> UncertaintyModel:
 
 
 def _law(record: ModelState, saved: Any) -> Law:
+    """Return a law from its residuals, its noise, or a mapping for overdispersed counts."""
     loss = record.spec.loss
     likelihood = loss.likelihood()
     if isinstance(saved, np.ndarray):
@@ -114,7 +118,7 @@ def _freedom(record: ModelState, saved: Any, width: int) -> list[float] | Satter
 def _distribution(record: ModelState, state: dict[str, Any]) -> UncertaintyModel:
     laws = tuple(_law(record, each) for each in state["laws"])
     unit_laws = tuple(_law(record, each) for each in state.get("unit_laws", []))
-    posterior = _spread(record, state["spread"]) if state["spread"] else None
+    posterior = _posterior(record, state["spread"]) if state["spread"] else None
     is_real = record.schema.classes is None
     _require(len(laws) in (0, scores_in_a_row(record) if is_real else 0))
     _require(laws or posterior or not is_real)
@@ -129,37 +133,26 @@ def _distribution(record: ModelState, state: dict[str, Any]) -> UncertaintyModel
     return PredictiveDistribution(posterior, outcomes, predictor, ranking)
 
 
-def _machine(record: ModelState, saved: dict[str, Any]) -> KernelExpansion:
+def _expansion(record: ModelState, saved: dict[str, Any]) -> KernelExpansion:
     spec = record.spec
-    spec = (
-        spec if record.predictor.expansion else spec.model_copy(update={"kernel": LinearKernel()})
-    )
+    if record.predictor.expansion is None:
+        spec = spec.model_copy(update={"kernel": LinearKernel()})
     return KernelExpansion.from_state(saved, spec, record.features)
 
 
-def _spread(record: ModelState, state: dict[str, Any]) -> Posterior:
+def _posterior(record: ModelState, state: dict[str, Any]) -> Posterior:
     k = record.schema.n_outputs
     basis = None
     _require(record.schema.kind != "matrix")
     if state["kind"] == "process":
-        machine = _machine(record, state["machine"])
-        weight, y = (_shaped(state[key], k, len(machine.support)) for key in ("weight", "y"))
-        noise = checked(list[Positive], state["noise"])
-        _require(
-            len(noise) == scores_in_a_row(record) and weight.min() >= 0 and weight.any(1).all()
-        )
-        _require(ProcessPosterior.bytes_for(weight) <= 1e9 * record.spec.solve.memory)
-        strength = checked(Positive, state["strength"])
-        of_noise = _freedom_by_score(record, state.get("freedom"))
-        return ProcessPosterior(
-            machine, weight, y, strength, record.spec.intercept, noise, of_noise
-        )
+        return _process(record, state)
     _require((state["basis"] is None) == (record.predictor.expansion is None))
-    if own := state["basis"]:
-        basis = KernelBasis(machine := _machine(record, own["machine"]))
-        if own["whitening"] is not None:
-            whitening = _shaped(own["whitening"], len(machine.support), None)
-            basis = KernelBasis(machine, whitening, np.abs(_shaped(own["prior"], k)))
+    if saved_basis := state["basis"]:
+        expansion = _expansion(record, saved_basis["machine"])
+        basis = KernelBasis(expansion)
+        if saved_basis["whitening"] is not None:
+            whitening = _shaped(saved_basis["whitening"], len(expansion.support), None)
+            basis = KernelBasis(expansion, whitening, np.abs(_shaped(saved_basis["prior"], k)))
     width = k * (1 + (len(record.features.names) if basis is None else basis.width))
     width += len(record.affine.shared_weights)
     freedom = _freedom(record, state.get("freedom"), width)
@@ -175,3 +168,18 @@ def _spread(record: ModelState, state: dict[str, Any]) -> Posterior:
     fitted = values if state["fitted"] is None else _shaped(state["fitted"], *values.shape)
     centre = _shaped(state["centre"], width)
     return SampledPosterior(values, fitted, centre, chains, basis, freedom, tuple(unbounded))
+
+
+def _process(record: ModelState, state: dict[str, Any]) -> ProcessPosterior:
+    spec = record.spec
+    expansion = _expansion(record, state["machine"])
+    shape = record.schema.n_outputs, len(expansion.support)
+    weight = _shaped(state["weight"], *shape)
+    y = _shaped(state["y"], *shape)
+    noise = checked(list[Positive], state["noise"])
+    _require(len(noise) == scores_in_a_row(record))
+    _require(weight.min() >= 0 and weight.any(axis=1).all())
+    _require(ProcessPosterior.bytes_for(weight) <= 1e9 * spec.solve.memory)
+    strength = checked(Positive, state["strength"])
+    freedom = _freedom_by_score(record, state.get("freedom"))
+    return ProcessPosterior(expansion, weight, y, strength, spec.intercept, noise, freedom)

@@ -13,7 +13,7 @@ from convexlearn.uncertainty.prediction.coefficients import (
     coefficient_posterior_of,
     split_parameters,
 )
-from convexlearn.uncertainty.prediction.posterior import score_deviations
+from convexlearn.uncertainty.prediction.max_entropy import score_deviations
 
 
 def uncertainty_columns(
