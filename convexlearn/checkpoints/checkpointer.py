@@ -22,17 +22,20 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import WarmStart
 
 if TYPE_CHECKING:
-    from convexlearn.checkpoints.file import Saved
+    from convexlearn.checkpoints.file import Checkpoint
 
 SUFFIX = ".checkpoint"
-# Writing takes at most one part in this many of the time.
-_THRIFT = 20
+# After a write, the fit runs at least this many times as long before the next.
+_WORK_PER_WRITE = 20
 
 
 class Checkpointer:
-    """Writes `every` so many seconds. At a limit it writes once more, if it is `eager` or the fit
-    has run that long. One that is not `eager` was not asked for, and gives way to whatever else
-    has its name."""
+    """Keeps one fit's progress in a file, which it writes `every` so many seconds.
+
+    At a limit it writes once more, if it is `eager` or the fit has run that long. One that is not
+    `eager` was not asked for, and gives way to whatever else has its name. `outputs` are the paths
+    that the fit's results go to.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Checkpointer:
         # Whether the file is of this problem.
         self.is_ours = False
         # What was taken from it, in words.
-        self._taken: list[str] = []
+        self._resumed_parts: list[str] = []
 
     @contextmanager
     def following(self, task: CompiledTask) -> Iterator[None]:
@@ -80,25 +83,28 @@ class Checkpointer:
             raise
 
     @cached_property
-    def saved(self) -> "Saved":
-        from convexlearn.checkpoints.file import Saved
+    def saved(self) -> "Checkpoint":
+        """What is written next. It is empty unless a fit was resumed, or has offered something."""
+        from convexlearn.checkpoints.file import Checkpoint
 
-        return Saved()
+        return Checkpoint()
 
     @cached_property
     def _fingerprints(self) -> tuple[str, str]:
+        """The fingerprints of the spec and of the data."""
         from convexlearn.checkpoints import fingerprint
 
         return fingerprint.of_spec(self._task), fingerprint.of_data(self._task)
 
     def _take_over(self) -> None:
+        """Resume from what is at the path, or decide whether it may be replaced."""
         from convexlearn.checkpoints import file
 
         if not self.path.is_file():
             self._give_way()
             return
         try:
-            found = file.read(self.path)
+            checkpoint = file.read(self.path)
         except ConvexLearnError:
             if self._resume:
                 raise
@@ -112,22 +118,24 @@ class Checkpointer:
                 f"name, such as fit{SUFFIX}."
             ) from None
         spec, data = self._fingerprints
-        self.is_ours = (found.spec, found.data) == (spec, data)
+        self.is_ours = (checkpoint.spec, checkpoint.data) == (spec, data)
         if not self._resume:
             whose = "this problem, which was not resumed" if self.is_ours else "another problem"
             self._warn(f"{self.path} is a checkpoint of {whose}. This solve may replace it.")
         elif self.is_ours:
-            self.saved = found
-            count = sum(len(scores) for scores, _ in found.folds.values())
-            self._taken += [f"{count:,} fit(s) of cross-validation"] * bool(count)
+            self.saved = checkpoint
+            count = sum(len(scores) for scores, _ in checkpoint.folds.values())
+            if count:
+                self._resumed_parts.append(f"{count:,} fit(s) of cross-validation")
         else:
+            cause = "data differ" if checkpoint.spec == spec else "spec differs"
             raise ConvexLearnError(
-                f"{self.path} is the checkpoint of another problem: the "
-                f"{'data differ' if found.spec == spec else 'spec differs'}. Give the spec and the "
-                "data that it was written for, or solve without resuming."
+                f"{self.path} is the checkpoint of another problem: the {cause}. Give the spec and "
+                "the data that it was written for, or solve without resuming."
             )
 
     def _give_way(self) -> None:
+        """Write nothing in this fit, since something else has the name."""
         self._every = self._due = np.inf
         self._warn(
             f"{self.path} is not a checkpoint that can be read, so it is left alone and none is "
@@ -135,11 +143,15 @@ class Checkpointer:
         )
 
     def offer(self, update: Callable[[], None] = lambda: None, last: bool = False) -> None:
-        """`update` brings `saved` up to date, and is called only if that is to be written. `last`
-        says that the fit may do no more."""
+        """Write the checkpoint if one is due.
+
+        `update` brings `saved` up to date, and is called only if that is to be written. `last` says
+        that the fit may do no more.
+        """
         now = time.perf_counter()
         has_run = self._eager or self.is_ours or now >= self._started + self._every
-        if now < self._due and not (last and has_run and self._every < np.inf):
+        is_final_write = last and has_run and self._every < np.inf
+        if now < self._due and not is_final_write:
             return
         with self._lock:
             update()
@@ -147,7 +159,8 @@ class Checkpointer:
                 self.saved.spec, self.saved.data = self._fingerprints
                 self._write()
             ended = time.perf_counter()
-            self._due = ended + (self._every and max(self._every, _THRIFT * (ended - now)))
+            pause = max(self._every, _WORK_PER_WRITE * (ended - now)) if self._every else 0.0
+            self._due = ended + pause
 
     def _write(self) -> None:
         from convexlearn.checkpoints import file
@@ -163,8 +176,10 @@ class Checkpointer:
             self._has_warned = True
 
     def note_fold(self, key: str, scores: list[float], unproved: int, metric: str | None) -> None:
+        """Keep one fold's scores under this key, with the number of its fits that lack a proof."""
         with self._lock:
-            self.saved.folds[key], self.saved.metric = (scores, unproved), metric
+            self.saved.folds[key] = (scores, unproved)
+            self.saved.metric = metric
             self.offer()
 
     def attach(self, task: CompiledTask, budget: Budget) -> WarmStart[Any] | None:
@@ -202,6 +217,7 @@ class Checkpointer:
                 self.saved.solver = budget.solver
 
     def _start(self, task: CompiledTask) -> WarmStart[Any] | Array | None:
+        """Return the saved point as a start, if it is of this task and the family takes one."""
         from convexlearn.checkpoints import fingerprint
 
         # Tuning that was cut short may have chosen otherwise.
@@ -214,22 +230,28 @@ class Checkpointer:
                 f"{self.path}: the checkpoint's point does not fit this problem. It is damaged, or "
                 "from another version. Solve without resuming."
             ) from None
-        self._taken.append("the solver's point")
+        self._resumed_parts.append("the solver's point")
         return start
 
     def notes(self) -> list[str]:
-        return [f"Resumed from a checkpoint, with {' and '.join(self._taken)}."] * bool(self._taken)
+        """Return a note for the result on what was resumed, if anything was."""
+        if not self._resumed_parts:
+            return []
+        return [f"Resumed from a checkpoint, with {' and '.join(self._resumed_parts)}."]
 
     def close(self, status: str) -> None:
-        """Once the model is safe. A fit that met a limit keeps its checkpoint."""
+        """Remove the checkpoint once the model is safe, unless the fit met a limit."""
         if status != "limit":
             self.remove()
 
     def remove(self) -> None:
+        """Delete the file, if it is of this problem."""
         if not self.is_ours:
             return
-        self.is_ours, path = False, self.path.resolve()
-        # A kill in the middle of a write leaves one of the latter.
-        for each in (path, *path.parent.glob(f".{glob.escape(path.name)}.????????.tmp")):
+        self.is_ours = False
+        path = self.path.resolve()
+        # A kill in the middle of a write leaves one of these.
+        unfinished = path.parent.glob(f".{glob.escape(path.name)}.????????.tmp")
+        for each in (path, *unfinished):
             with suppress(OSError):
                 each.unlink()

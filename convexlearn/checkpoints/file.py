@@ -1,26 +1,21 @@
-"""A checkpoint on disk: a zip of one JSON header and plain arrays."""
+"""A checkpoint on disk: an archive whose header is `checkpoint.json`."""
 
 import json
 import zipfile
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from convexlearn.arrays import Array
-from convexlearn.atomic import replacing
 from convexlearn.errors import ConvexLearnError
+from convexlearn.model.archive import DAMAGE, ArchiveFormat, NewerFormatError, read_array
 
-FORMAT = "convexlearn checkpoint"
-FORMAT_VERSION = 1
-_HEADER = "checkpoint.json"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, MemoryError, OverflowError)
-_MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError)
+FORMAT = ArchiveFormat("convexlearn checkpoint", 1, "checkpoint.json", zipfile.ZIP_STORED)
 
 
 @dataclass
-class Saved:
+class Checkpoint:
+    """What a fit has done so far. The fields' names are keys of the header."""
+
     # The fingerprints of the spec and of the data.
     spec: str = ""
     data: str = ""
@@ -33,46 +28,43 @@ class Saved:
     point: dict[str, Array] = field(default_factory=dict)
 
 
-def write(saved: Saved, path: Path) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, **vars(saved)}
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_HEADER, json.dumps(header | {"point": list(saved.point)}))
-        for name, array in saved.point.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+def write(checkpoint: Checkpoint, path: Path) -> None:
+    """Write a checkpoint, and replace an older one whole or not at all."""
+    header = FORMAT.identity | vars(checkpoint) | {"point": list(checkpoint.point)}
+    FORMAT.write(path, json.dumps(header), checkpoint.point)
 
 
-def read(path: Path) -> Saved:
+def read(path: Path) -> Checkpoint:
+    """Read a checkpoint. Raise a ConvexLearnError if it cannot be opened or is unsound."""
     try:
-        with path.open("rb") as file:
-            try:
-                return _read(zipfile.ZipFile(file), path)
-            except (OSError, *_DAMAGE, *_MISSHAPEN):
-                raise ConvexLearnError(
-                    f"{path} is not a convexlearn checkpoint, or is damaged. Solve without "
-                    "resuming, or name another checkpoint."
-                ) from None
+        file = path.open("rb")
     except OSError as error:
         raise ConvexLearnError(f"{path}: cannot read the checkpoint: {error.strerror}.") from None
+    with file:
+        try:
+            return _checkpoint_in(zipfile.ZipFile(file))
+        except NewerFormatError as error:
+            raise ConvexLearnError(
+                f"{path}: the checkpoint has format {error.version}, and this convexlearn reads up "
+                f"to {FORMAT.version}. Upgrade convexlearn, or solve without resuming."
+            ) from None
+        except (OSError, MemoryError, *DAMAGE):
+            raise ConvexLearnError(
+                f"{path} is not a convexlearn checkpoint, or is damaged. Solve without resuming, "
+                "or name another checkpoint."
+            ) from None
 
 
-def _read(archive: zipfile.ZipFile, path: Path) -> Saved:
-    header = json.loads(archive.read(_HEADER))
-    if header["format"] != FORMAT:
-        raise ValueError("another format")
-    if header["format_version"] > FORMAT_VERSION:
-        raise ConvexLearnError(
-            f"{path}: the checkpoint has format {header['format_version']}, and this convexlearn "
-            f"reads up to {FORMAT_VERSION}. Upgrade convexlearn, or solve without resuming."
-        )
-    point = {}
-    for name in header["point"]:
-        with archive.open(f"{name}.npy") as member:
-            point[name] = np.lib.format.read_array(member, allow_pickle=False)
-            # The checksum is compared at the member's end.
-            if member.read(1):
-                raise ValueError("more than the array")
-    folds = {key: ([*map(float, scores)], int(n)) for key, (scores, n) in header["folds"].items()}
-    spec, data, settled, solver = (str(header[k]) for k in ("spec", "data", "settled", "solver"))
-    metric = header["metric"] and str(header["metric"])
-    return Saved(spec, data, metric, folds, settled, solver, point)
+def _checkpoint_in(archive: zipfile.ZipFile) -> Checkpoint:
+    header = FORMAT.read_header(archive)
+    folds = header["folds"].items()
+    return Checkpoint(
+        spec=str(header["spec"]),
+        data=str(header["data"]),
+        metric=header["metric"] and str(header["metric"]),
+        folds={key: ([*map(float, scores)], int(unproved)) for key, (scores, unproved) in folds},
+        settled=str(header["settled"]),
+        solver=str(header["solver"]),
+        # Solvers write to their start.
+        point={name: read_array(archive, name).copy(order="K") for name in header["point"]},
+    )

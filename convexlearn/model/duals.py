@@ -1,7 +1,8 @@
 """What the dual point of an optimal fit tells a user, in the columns' own units.
 
 The fields are plain data, and list only the leading examples, entries and features. The figures for
-all of them are arrays, which a record keeps beside the dual point.
+all of them are arrays, which a model keeps beside the dual point. The fields' names are keys of the
+JSON result and the model file. A row's "pull" is its dual coefficient, with the sign reversed.
 """
 
 from collections.abc import Mapping
@@ -18,11 +19,16 @@ from convexlearn.arrays import Array, Indices
 Role: TypeAlias = Literal["pinned", "capped", "pulling"]
 
 # The keys of the arrays. Without `PULLS`, the pulls are minus the loss's own duals.
-PULLS, PINNED, CAPPED, SHARES = (f"all/{key}" for key in ("pulls", "pinned", "capped", "shares"))
+PULLS = "all/pulls"
+PINNED = "all/pinned"
+CAPPED = "all/capped"
+SHARES = "all/shares"
 
 
 @dataclass(frozen=True)
 class Example:
+    """One training row whose dual coefficient is not zero."""
+
     # Its position among all the rows of the user's data, from zero, and that as messages give it.
     row: int
     place: str
@@ -63,7 +69,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class ShadowPrice:
-    """`price` is the derivative of the optimal objective in one number of a constraint."""
+    """The derivative of the optimal objective in one number of a constraint."""
 
     # As in "constraints[0]", with its mathematics.
     key: str
@@ -97,6 +103,8 @@ class InactiveFeature:
 
 @dataclass(frozen=True)
 class InactiveSet:
+    """The features that a norm keeps at zero."""
+
     # How many features or groups there are, and the nearest to entering.
     count: int
     leading: list[InactiveFeature]
@@ -105,6 +113,8 @@ class InactiveSet:
 
 @dataclass(frozen=True)
 class Duals:
+    """How much each training row, constraint and unused feature bears on the fit."""
+
     examples: ExampleDuals
     constraints: list[ShadowPrice]
     # None where no norm selects features.
@@ -115,12 +125,15 @@ class Duals:
     _arrays: ClassVar[Mapping[str, Array]] = {}
 
     def attach(self, arrays: Mapping[str, Array]) -> None:
+        """Give it the model's arrays, which are no field, so that the result stays plain data."""
         vars(self)["_arrays"] = arrays
 
     @property
     def pulls(self) -> Array:
-        """One for each row of the user's data, or a row of them for many outputs. Zero for a row
-        that was held out or left out."""
+        """The pull of each row of the user's data, or a row of pulls for many outputs.
+
+        It is zero for a row that was held out or left out.
+        """
         pulls = self._arrays[PULLS].copy() if PULLS in self._arrays else 0.0 - self._arrays["loss"]
         return pulls.reshape(-1, self.examples.scores) if self.examples.scores > 1 else pulls
 
@@ -132,10 +145,12 @@ class Duals:
 
     @property
     def pinned(self) -> Indices:
+        """The positions of the rows at a kink of the loss: the free support vectors."""
         return self._arrays.get(PINNED, np.zeros(0)).astype(np.intp)
 
     @property
     def capped(self) -> Indices:
+        """The positions of the rows that pull as hard as they can: the bounded support vectors."""
         return self._arrays.get(CAPPED, np.zeros(0)).astype(np.intp)
 
     @property

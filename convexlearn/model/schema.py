@@ -33,6 +33,8 @@ class Classes:
 
 @dataclass(frozen=True)
 class OutputSchema:
+    """How many scores a row has, and what each stands for."""
+
     kind: Kind = "single"
     # What each column of the coefficient matrix is for.
     names: list[Label] = field(default_factory=list)
@@ -50,10 +52,12 @@ class OutputSchema:
 
     @property
     def texts(self) -> list[str]:
+        """The outputs' names as text."""
         return [label_text(name) for name in self.names]
 
     @property
     def classes(self) -> list[Label] | None:
+        """The classes in sorted order, or None where the targets are not classes."""
         if self.kind in ("classes", "shares"):
             return self.names
         return None if self.two_classes is None else self.two_classes.labels

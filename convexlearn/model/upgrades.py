@@ -45,6 +45,7 @@ def _upgrade_block(part: dict[str, Any], steps: list[dict[str, Any]]) -> None:
 
 
 def _mark_periodic_kernels(saved: Any) -> None:
+    """Say of every periodic kernel within plain data that its period is in standardised units."""
     for _, mapping in _mappings(saved, ()):
         if mapping.get("type") == "periodic":
             mapping |= _STANDARDIZED

@@ -11,15 +11,16 @@ _FLOOR = 1e-16
 
 
 def convergence(estimates: list[Progress], result: Result) -> Plot | str:
-    """Where there is none, a remark on why."""
+    """Return a plot of the solvers' estimates of the gap, or a remark on why there is none."""
     if len(estimates) < 2:
         why = "it took one iteration" if result.iterations == 1 else "it gave no running estimates"
         return f"There is no plot of the solver's convergence, as {why}."
     series = []
     for j, solver in enumerate(dict.fromkeys(each.solver for each in estimates)):
-        own = [each for each in estimates if each.solver == solver]
-        gaps = np.maximum(np.array([each.gap for each in own], float), _FLOOR)
-        series.append(Series("joined", [each.iteration for each in own], gaps, colour(j), solver))
+        reported = [each for each in estimates if each.solver == solver]
+        iterations = [each.iteration for each in reported]
+        gaps = np.maximum(np.array([each.gap for each in reported], float), _FLOOR)
+        series.append(Series("joined", iterations, gaps, colour(j), solver))
     series.append(Series("level", 0, result.tolerance, GREY, "tolerance"))
     if result.gap is not None and np.isfinite(result.gap):
         end = [estimates[-1].iteration], [max(result.gap, _FLOOR)]

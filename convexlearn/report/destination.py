@@ -10,8 +10,10 @@ from convexlearn.errors import ConvexLearnError
 
 
 def checked(given: Any, inputs: Iterable[Any], model: Path | None = None) -> Path:
-    """Refuse, before any work is done, a path that cannot be written or holds something else.
-    Of the `inputs`, those that are paths count."""
+    """Return the report's path. Refuse one that cannot be written, or holds something else.
+
+    This comes before any work is done. Of the `inputs`, those that are paths count.
+    """
     if not isinstance(given, str | os.PathLike):
         raise ConvexLearnError(f"`report` is a file name, such as 'report.html', not {given!r}.")
     path = Path(given)
@@ -28,6 +30,7 @@ def checked(given: Any, inputs: Iterable[Any], model: Path | None = None) -> Pat
 
 
 def _fault(path: Path, inputs: list[Path], model: Path | None) -> str:
+    """Return what is wrong with the path, as a phrase that follows it, or nothing."""
     if path.is_dir():
         return "is a folder"
     if model is not None and _is_same(path, model):
@@ -35,8 +38,10 @@ def _fault(path: Path, inputs: list[Path], model: Path | None) -> str:
     if any(_is_same(path, each) for each in inputs):
         return "is an input, and would be lost"
     if path.exists() and not path.is_file():
+        # A pipe or a device has nothing to lose.
         return ""
-    if not (folder := path.resolve().parent).is_dir():
+    folder = path.resolve().parent
+    if not folder.is_dir():
         return "is in a folder that does not exist"
     if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         return "is not yours to write"
@@ -48,6 +53,7 @@ def _fault(path: Path, inputs: list[Path], model: Path | None) -> str:
 
 
 def _is_same(path: Path, other: Path) -> bool:
+    """Return whether two paths lead to one file, through any links."""
     if os.path.exists(path) and os.path.exists(other):  # noqa: PTH110
         return path.samefile(other)
     return os.path.realpath(path) == os.path.realpath(other)

@@ -1,5 +1,7 @@
-"""Charts as figures of inline SVG, drawn by matplotlib. Their text stays text, and legends are
-HTML, which wraps."""
+"""Charts as figures of inline SVG, drawn by matplotlib.
+
+Their text stays text, and legends are HTML, which wraps.
+"""
 
 import io
 import threading
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from convexlearn.arrays import Array, Mask
 from convexlearn.html.markup import Html, tag
 from convexlearn.model.charts import BLUE, ORANGE, Chart, Heatmap, Plot, Series, Surface
 from convexlearn.model.numerals import number
@@ -40,12 +43,12 @@ _STYLE = {
 _WIDTH = 4.7
 # Beyond this, matplotlib's own arithmetic overflows.
 _LARGEST = 1e150
-# Its settings are global.
+# Matplotlib's settings are global.
 _LOCK = threading.Lock()
 
 
 def drawn(chart: Chart, key: str) -> Html:
-    """`key` is different for each figure of a page."""
+    """Return a chart with its title, legend and caption. `key` is unique in its page."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
@@ -58,30 +61,33 @@ def drawn(chart: Chart, key: str) -> Html:
             _plot(figure.add_subplot(), chart)
         else:
             _heatmap(figure.add_subplot(), chart)
-        figure.savefig(text := io.StringIO(), format="svg", transparent=True)
-    keys = [_key(s) for s in chart.series if s.label] if isinstance(chart, Plot) else []
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", transparent=True)
+    series = chart.series if isinstance(chart, Plot) else []
+    legend = [_legend_entry(each) for each in series if each.label]
     return tag(
         "figure",
         tag("h3", chart.title),
-        inlined(text.getvalue(), key, printable(chart.title)),
-        tag("ul", *keys, class_="legend") if keys else "",
+        inlined(svg.getvalue(), key, printable(chart.title)),
+        tag("ul", *legend, class_="legend") if legend else "",
         tag("figcaption", chart.caption),
     )
 
 
-def _key(series: Series) -> Html:
+def _legend_entry(series: Series) -> Html:
     shapes = {"dots": "dot", "mark": "dot", "bars": "box", "band": "box"}
     shape = "dashed" if series.kind in ("rule", "level", "upright") else shapes.get(series.kind, "")
     return tag("li", tag("i", class_=shape, style=f"color:{series.colour}"), series.label)
 
 
-def _short(text: str, most: int) -> str:
-    """Both ends, since long names often begin alike."""
+def _short(text: str, limit: int) -> str:
+    """Return a long text without its middle, since long names often begin alike."""
     text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
 
 
 def _finite(values: Any) -> Any:
+    """Return the values, with NaN for any that is too large to draw."""
     values = np.asarray(values, float)
     return np.where(np.abs(values) < _LARGEST, values, np.nan)
 
@@ -101,7 +107,8 @@ def _plot(axes: Any, plot: Plot) -> None:
         if scale == "log":
             _log_ticks(axis)
         elif scale == "dates":
-            axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+            locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+            axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))
         else:
             steps = [1, 2, 5, 10]
@@ -114,7 +121,7 @@ def _plot(axes: Any, plot: Plot) -> None:
 
 
 def _log_ticks(axis: Any) -> None:
-    """Matplotlib's own labels need its mathtext, which is off so that $x$ is a name."""
+    """Label a logarithmic axis in plain text. Mathtext is off, so that $x$ is a name."""
     from matplotlib import ticker
 
     def label(value: float, _: Any) -> str:
@@ -133,14 +140,17 @@ def _log_ticks(axis: Any) -> None:
 
 
 def _name_ticks(axis: Any, names: list[str]) -> None:
+    """Put a name at each whole number of an axis, upright if they would not fit across."""
     labels = [_short(name, 28 if axis.axis_name == "y" else 16) for name in names]
     axis.set_ticks(range(len(names)), labels)
     axis.set_tick_params(labelsize=8.5 if len(names) <= 16 else 7)
-    if axis.axis_name == "x" and len(names) * max(map(len, labels)) > 36 + 20 * (len(names) > 16):
+    characters_across = 36 if len(names) <= 16 else 56
+    if axis.axis_name == "x" and len(names) * max(map(len, labels)) > characters_across:
         axis.set_tick_params(labelrotation=90)
 
 
 def _series(axes: Any, series: Series) -> None:
+    """Draw one series. `SeriesKind` lists what each kind looks like."""
     kind = series.kind
     x = _finite(series.x)
     y = _finite(series.y)
@@ -196,36 +206,20 @@ def _surface(axes: Any, surface: Surface) -> None:
 
 def _heatmap(axes: Any, chart: Heatmap) -> None:
     values = np.nan_to_num(_finite(chart.values))
-    has_figures = len(chart.columns) <= 12 and len(chart.rows) <= 16
     if chart.counts:
         totals = values.sum(axis=1, keepdims=True)
         shade = values / np.where(totals > 0, totals, 1)
         colours = _shades("#f6f8fa", BLUE)
-        low = 0.0
         high = 1.0
+        low = 0.0
     else:
         shade = values
         colours = _shades(ORANGE, "#f6f8fa", BLUE)
-        low = -(high := float(np.abs(values).max()) or 1.0)
+        high = float(np.abs(values).max()) or 1.0
+        low = -high
     image = axes.imshow(shade, colours, aspect="auto", interpolation="none", vmin=low, vmax=high)
-    if has_figures:
-        size = (
-            11
-            if len(chart.columns) <= 4
-            else 8.5
-            if len(chart.columns) <= 7
-            else 7.5
-            if chart.counts and values.max() < 1e3
-            else 6.5
-        )
-        for (i, j), value in np.ndenumerate(values):
-            is_whole = chart.counts and value == round(value)
-            text = f"{value:,.0f}" if is_whole else number(value, 3 if abs(value) >= 10 else 2)
-            ink = "white" if shade[i, j] > 0.65 * high else "#111111"
-            if value or len(chart.columns) <= 4:
-                axes.text(
-                    j, i, text, ha="center", va="center", size=size, color=ink, in_layout=False
-                )
+    if len(chart.columns) <= 12 and len(chart.rows) <= 16:
+        _print_values(axes, values, is_dark=shade > 0.65 * high, are_counts=chart.counts)
     else:
         scale = axes.figure.colorbar(image, aspect=35, format="{x:.0%}" if chart.counts else None)
         scale.outline.set_visible(False)
@@ -234,3 +228,23 @@ def _heatmap(axes: Any, chart: Heatmap) -> None:
     axes.set(xlabel=_short(chart.x, 50), ylabel=_short(chart.y, 30))
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
+
+
+def _print_values(axes: Any, values: Array, is_dark: Mask, are_counts: bool) -> None:
+    """Write a heatmap's values in its cells. Zeros are left out of a wide one."""
+    n_columns = values.shape[1]
+    if n_columns <= 4:
+        size = 11.0
+    elif n_columns <= 7:
+        size = 8.5
+    else:
+        size = 7.5 if are_counts and values.max() < 1e3 else 6.5
+    for (i, j), value in np.ndenumerate(values):
+        if not value and n_columns > 4:
+            continue
+        if are_counts and value == round(value):
+            text = f"{value:,.0f}"
+        else:
+            text = number(value, 3 if abs(value) >= 10 else 2)
+        ink = "white" if is_dark[i, j] else "#111111"
+        axes.text(j, i, text, ha="center", va="center", size=size, color=ink, in_layout=False)

@@ -1,6 +1,7 @@
 """From the file that matplotlib writes to a small element that can share a page with others."""
 
 import re
+from collections.abc import Callable
 from xml.etree import ElementTree
 
 from convexlearn.html.markup import Html
@@ -12,42 +13,63 @@ _FAMILY = re.compile(r"font-family:[^;]*;?\s*|(?<=px) '[^;]*")
 
 
 def inlined(document: str, key: str, label: str) -> Html:
-    """It fills its container, takes the page's font, and has ids that begin with `key`."""
-    root = ElementTree.fromstring(document)
-    ids = dict[str, str]()
+    """Return an SVG document as an element that fills its container and takes the page's font.
 
-    def renamed(old: str) -> str:
-        return ids.setdefault(old, f"{key}-{len(ids)}")
+    Its ids begin with `key`, and a screen reader says its `label`.
+    """
+    root = ElementTree.fromstring(document)
+    new_ids: dict[str, str] = {}
+
+    def renamed(old_id: str) -> str:
+        return new_ids.setdefault(old_id, f"{key}-{len(new_ids)}")
 
     for element in list(root.iter()):
-        element.tag, own = element.tag.rpartition("}")[2], element.attrib
-        element.tail, element.text = None, element.text if element.tag == "text" else None
-        element[:] = [child for child in element if not child.tag.endswith(("metadata", "style"))]
-        if (target := own.pop(_LINK, None)) is not None:
-            own["href"] = f"#{renamed(target[1:])}" if target[0] == "#" else "".join(target.split())
-        if "clip-path" in own:
-            own["clip-path"] = _URL.sub(lambda found: renamed(found[0]), own["clip-path"])
-        if "style" in own:
-            own["style"] = _FAMILY.sub(lambda m: " sans-serif" * (m[0][0] == " "), own["style"])
-        for name in {"d", "x", "y"} & own.keys():
-            own[name] = _DECIMAL.sub(lambda m: f"{float(m[0]):.1f}", " ".join(own[name].split()))
+        _strip(element)
+        _rewrite_attributes(element.attrib, renamed)
     for element in root.iter():
-        if (old := element.attrib.pop("id", None)) in ids:
-            element.set("id", ids[old or ""])
+        # Only an id that something refers to is kept.
+        old_id = element.attrib.pop("id", "")
+        if old_id in new_ids:
+            element.set("id", new_ids[old_id])
         _share_style(element)
     root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": label}
     return Html(ElementTree.tostring(root, encoding="unicode"))
 
 
+def _strip(element: ElementTree.Element) -> None:
+    """Remove an element's namespace, its white space, and any metadata or style sheet in it."""
+    element.tag = element.tag.rpartition("}")[2]
+    element.tail = None
+    if element.tag != "text":
+        element.text = None
+    element[:] = [child for child in element if not child.tag.endswith(("metadata", "style"))]
+
+
+def _rewrite_attributes(attributes: dict[str, str], renamed: Callable[[str], str]) -> None:
+    """Rename the ids that are referred to, drop the fonts, and round the coordinates."""
+    if (target := attributes.pop(_LINK, None)) is not None:
+        is_id = target.startswith("#")
+        attributes["href"] = f"#{renamed(target[1:])}" if is_id else "".join(target.split())
+    if "clip-path" in attributes:
+        attributes["clip-path"] = _URL.sub(lambda match: renamed(match[0]), attributes["clip-path"])
+    if "style" in attributes:
+        attributes["style"] = _FAMILY.sub(_without_family, attributes["style"])
+    for name in {"d", "x", "y"} & attributes.keys():
+        text = " ".join(attributes[name].split())
+        attributes[name] = _DECIMAL.sub(lambda match: f"{float(match[0]):.1f}", text)
+
+
+def _without_family(match: re.Match[str]) -> str:
+    """Return what replaces a font family. The shorthand `font` must still name one."""
+    return " sans-serif" if match[0].startswith(" ") else ""
+
+
 def _share_style(group: ElementTree.Element) -> None:
-    """The points of a scatter each repeat one style, which their group can hold."""
+    """Move to a group the one style that all the points of its scatter repeat."""
     styles = {child.get("style") if child.tag == "use" else None for child in group}
-    if (
-        len(group) > 1
-        and len(styles) == 1
-        and (style := styles.pop())
-        and "style" not in group.attrib
-    ):
+    if len(group) < 2 or len(styles) > 1 or "style" in group.attrib:
+        return
+    if style := styles.pop():
         group.set("style", re.sub(r"(?<![-\w])opacity", "fill-opacity", style))
         for child in group:
             del child.attrib["style"]

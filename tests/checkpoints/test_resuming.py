@@ -179,7 +179,7 @@ def test_a_folder_that_cannot_be_written_costs_one_warning(run, monkeypatch):
     flags = "solve", SPECS / "engel.yaml", "--checkpoint-every", 0
     status, _, said = run(*flags, "--checkpoint", "no/such/folder")
     assert status == 0 and said.count("cannot write a checkpoint") == 1
-    monkeypatch.setattr(file, "replacing", refuse)
+    monkeypatch.setattr("convexlearn.model.archive.replacing", refuse)
     status, _, said = run(*flags)
     assert status == 0 and said.count("Permission denied") == 1
 

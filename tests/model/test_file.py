@@ -115,7 +115,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def disk_full(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np, "save", disk_full)
+    monkeypatch.setattr(np.lib.format, "write_array", disk_full)
     with pytest.raises(cl.ModelFileError, match="No space left"):
         model.save(tmp_path / "m.zip")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
