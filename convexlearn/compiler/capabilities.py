@@ -10,13 +10,13 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.task import EncodedRows
-from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.solvers.search import WarmStart
 
 if TYPE_CHECKING:
     from convexlearn.model.charts import Chart
+    from convexlearn.model.kernel_expansion import KernelExpansion
 
 
 @runtime_checkable

@@ -12,7 +12,6 @@ from convexlearn.features.fitted import Features
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.combined import MultipleKernel
-from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.kernels.pairs import Pairs
 from convexlearn.model.packing import checked
 from convexlearn.spec.spec import Spec
@@ -43,12 +42,12 @@ class KernelExpansion:
     @staticmethod
     def keeps_features(kernel: Kernel) -> bool:
         """Return whether the kernel reads its support vectors' numeric features."""
-        return not all(k.takes_text or isinstance(k, PrecomputedKernel) for k in kernel.leaves())
+        return not all(k.takes_text or k.is_precomputed for k in kernel.leaves())
 
     @property
     def is_precomputed(self) -> bool:
         """Whether some of the kernel's values come with the rows, and cannot be computed."""
-        return any(isinstance(leaf, PrecomputedKernel) for leaf in self.kernel.leaves())
+        return any(leaf.is_precomputed for leaf in self.kernel.leaves())
 
     @property
     def mixed(self) -> Kernel:

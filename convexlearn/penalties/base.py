@@ -114,6 +114,13 @@ class Constraint(OnCoefficients):
         """Return the columns whose fitted curves it keeps monotone."""
         return []
 
+    def coefficient_bounds(self, selector: FeatureSelector) -> tuple[Indices, Array, Array] | None:
+        """Return the coefficients that it bounds one by one, with their lower and upper bounds.
+
+        Any constraint but `bounds` returns None.
+        """
+        return None
+
 
 class Regularizer(OnCoefficients, Summand):
     """A penalty on the coefficients, standardised where their block says so."""

@@ -79,7 +79,7 @@ class Bounds(Constraint):
         columns = coefficients.select(self.features)
         if not isinstance(self.lower, dict) and not isinstance(self.upper, dict):
             return between(View(columns), self.lower, self.upper)
-        _, lower, upper = self.box(coefficients)
+        _, lower, upper = self.coefficient_bounds(coefficients)
         crossed = lower > upper
         if crossed.any():
             low = lower[crossed][0]
@@ -99,7 +99,7 @@ class Bounds(Constraint):
             if bounded.any()
         ]
 
-    def box(self, selector: FeatureSelector) -> tuple[Indices, Array, Array]:
+    def coefficient_bounds(self, selector: FeatureSelector) -> tuple[Indices, Array, Array]:
         """Return the coefficients that it covers, and the lower and upper bound of each."""
         columns = selector.select(self.features)
         lower = self._side_for_each("lower", -math.inf, columns, selector)

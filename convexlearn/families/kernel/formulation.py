@@ -19,7 +19,6 @@ from convexlearn.families.kernel.problem import KernelProblem
 from convexlearn.features.gram import Gram, pivoted_cholesky
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.combined import MultipleKernel
-from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.kernels.pairs import Computed, Pairs
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_context, error_in
@@ -123,7 +122,7 @@ def _check_leaf(spec: Spec, leaf: Kernel, points: Points, table: Table) -> None:
     if leaf.takes_text:
         return
     width = points.numbers(leaf.columns).shape[1]
-    if isinstance(leaf, PrecomputedKernel) and width != table.n_all_rows:
+    if leaf.is_precomputed and width != table.n_all_rows:
         raise DataError(
             f"{table.source}: a precomputed kernel needs a column for each of the "
             f"{table.n_all_rows:,} rows, and has {width:,}. List just those under `features`."

@@ -14,7 +14,6 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.errors import listing
 from convexlearn.features.fitted import Unexpanded
-from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.numerals import counted
 from convexlearn.model.predictor import Headline, ModelSize, Predictor
@@ -31,8 +30,6 @@ from convexlearn.model.tables import (
     largest,
     rank_notes,
 )
-from convexlearn.penalties.bounds import Bounds
-from convexlearn.penalties.selection import KernelSelection
 
 if TYPE_CHECKING:
     from convexlearn.model.charts import Chart
@@ -89,9 +86,9 @@ class FeaturePredictor(AffinePredictor):
         """Return them on any bound that they pass only by the error of a change of basis."""
         error = _ACCURACY * abs(change).sum(axis=1) * np.abs(self.dense_coef()).max(initial=0.0)
         bounded = reported.copy()
-        for bounds in self.spec.constraints:
-            if isinstance(bounds, Bounds):
-                columns, lower, upper = bounds.box(self.features)
+        for constraint in self.spec.constraints:
+            if bounds := constraint.coefficient_bounds(self.features):
+                columns, lower, upper = bounds
                 values = bounded[columns].T
                 clipped = np.clip(values, lower, upper)
                 is_near = abs(clipped - values) <= error[columns]
@@ -101,13 +98,13 @@ class FeaturePredictor(AffinePredictor):
     def kernel_weights(self) -> Array | None:
         """Return each feature's weight, where a kernel selection is among the features."""
         kernel = self.spec.kernel
-        if not isinstance(kernel, MultipleKernel):
+        if kernel is None or not kernel.learns_weights:
             return None
         strength = sum((each.entrywise() or (0, 0))[1] for each in self.spec.regularizer)
         standardized = self.standardized_coef()
         coef = self.dense_coef() if standardized is None else standardized
         norms = np.linalg.norm(coef.reshape(len(self.features.names), -1), axis=1)
-        return KernelSelection(strength, kernel.selection).weights(norms)
+        return kernel.selection_penalty(strength).weights(norms)
 
     def selected(self) -> list[str]:
         """Return the features that some output uses."""

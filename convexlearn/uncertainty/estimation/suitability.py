@@ -5,7 +5,6 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import entrywise_strengths, selection_of
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import as_quadratic
-from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.losses.likelihoods import Law, Likelihood
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.terms import Problem
@@ -137,7 +136,7 @@ def _obstacle_to_kernel(task: CompiledTask) -> str | None:
     l1, l2 = entrywise_strengths(task.spec) or (0.0, 0.0)
     if l1 or not l2:
         return "in kernel form needs `l2` on all features, and nothing else, as its prior. Use that"
-    if task.kernel and any(isinstance(leaf, PrecomputedKernel) for leaf in task.kernel.leaves()):
+    if task.kernel and any(leaf.is_precomputed for leaf in task.kernel.leaves()):
         return "needs k(x, x) of new rows, which a precomputed kernel lacks. Use `conformal`"
     return None
 

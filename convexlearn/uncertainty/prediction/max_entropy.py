@@ -10,7 +10,6 @@ from convexlearn.arrays import Array, Entrywise, row_squares
 from convexlearn.data import Table
 from convexlearn.features.columns import standardised
 from convexlearn.kernels.combined import MultipleKernel
-from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.state import ModelState
 from convexlearn.penalties.entropy import RelativeEntropy
@@ -23,7 +22,7 @@ def _variances(record: ModelState) -> Entrywise | None:
     spec = record.spec
     strengths = [regularizer.entrywise() for regularizer in record.spec.regularizer]
     leaves = spec.kernel.leaves() if spec.kernel else []
-    is_precomputed = any(isinstance(leaf, PrecomputedKernel) for leaf in leaves)
+    is_precomputed = any(leaf.is_precomputed for leaf in leaves)
     if is_precomputed or isinstance(spec.kernel, MultipleKernel):
         return None
     if spec.constraints or record.schema.kind in ("matrix", "tasks") or not strengths:
