@@ -12,7 +12,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import check_form
 from convexlearn.compiler.inputs.dataset import FitArguments, with_names
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.solve_run import record_of, solve_conditions, with_caveats
+from convexlearn.compiler.solve_run import model_state_of, solve_conditions, with_caveats
 from convexlearn.compiler.task import load_split
 from convexlearn.evaluation.measures import measured, scores_of, with_metrics
 from convexlearn.families.compiling import pose
@@ -87,7 +87,9 @@ def fit(task: CompiledTask, observers: Observers = Observers()) -> Fitted:  # no
             if checkpointer:
                 checkpointer.detach(task, budget, outcome)
             outcome_with_caveats = with_caveats(task, outcome)
-            record = record_of(task, outcome_with_caveats, budget, time.perf_counter() - started)
+            record = model_state_of(
+                task, outcome_with_caveats, budget, time.perf_counter() - started
+            )
             record = _with_metrics_and_duals(task, outcome, record)
         if uncertainty:
             record = uncertainty.measure(task, record)

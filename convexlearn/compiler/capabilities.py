@@ -69,7 +69,7 @@ class CurvatureTerms(NamedTuple):
     # The terms whose derivatives will be taken. Under a kernel, this is the loss alone.
     problem: Problem
     # Why their curvature would give no posterior, as a phrase that follows a method's name.
-    obstacle: str | None = None
+    why_no_posterior: str | None = None
 
 
 class KernelFeatures(NamedTuple):

@@ -42,23 +42,27 @@ class SolveResult:
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
-    """One vector for each key of the spec, so that the cut into row blocks is not kept."""
+    """Return one vector of duals for each key of the spec, whatever the cut into row blocks."""
     parts: dict[str, list[Array]] = {}
     for term, alpha in zip(problem.terms, duals, strict=True):
         parts.setdefault(term.origin, []).append(alpha)
     return {
-        origin: np.concatenate(own) if len(own) > 1 else own[0] for origin, own in parts.items()
+        origin: np.concatenate(vectors) if len(vectors) > 1 else vectors[0]
+        for origin, vectors in parts.items()
     }
 
 
 def duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
-    """Zero where the saved duals do not fit. Any guess gives a valid bound, only a weaker one."""
+    """Return saved duals as one vector for each term, with zeros where they do not fit.
+
+    Any guess gives a valid bound, only a weaker one.
+    """
     duals = problem.zero_solution().duals
     for origin, alpha in saved.items():
-        its_terms = [j for j, term in enumerate(problem.terms) if term.origin == origin]
-        ends = np.cumsum([len(duals[j]) for j in its_terms])
-        if its_terms and ends[-1] == len(alpha):
-            for j, part in zip(its_terms, np.split(alpha, ends[:-1]), strict=True):
+        positions = [j for j, term in enumerate(problem.terms) if term.origin == origin]
+        ends = np.cumsum([len(duals[j]) for j in positions])
+        if positions and ends[-1] == len(alpha):
+            for j, part in zip(positions, np.split(alpha, ends[:-1]), strict=True):
                 duals[j] = part
     return duals
 
@@ -70,7 +74,8 @@ def verdict(
     best = outcome.certificate
     tolerance = options.tolerance
     if not has_bound:
-        return "limit" if budget.spent else "inaccurate", [
+        status: Status = "limit" if budget.spent else "inaccurate"
+        return status, [
             "The oracle is not `exact`, so nothing is proved, and the objective may be higher "
             "than it says."
         ]
@@ -87,8 +92,9 @@ def verdict(
             "This is a bug in convexlearn: please report it."
         ]
     if budget.spent or outcome.limit:
-        cause = "Interrupted" if budget.interrupted else "Stopped at the time limit"
-        cause = cause if budget.spent else outcome.limit
+        cause = outcome.limit
+        if budget.spent:
+            cause = "Interrupted" if budget.interrupted else "Stopped at the time limit"
         return "limit", [f"{cause}; this is the best model so far. {standing}."]
     if best.proves(tolerance):
         return "inaccurate", [

@@ -1,4 +1,4 @@
-"""The conditions that a solve runs under, and the record of a model from its outcome."""
+"""One run of a task's solve: the conditions that it runs under, and the model that it ends in."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,11 +18,10 @@ from convexlearn.solvers.budget import Budget
 
 @contextmanager
 def solve_conditions(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
-    """The threads, the handling of Ctrl-C and the floating-point rules that solvers run under."""
-    is_here = task is not None and task.distributed_rows is None
-    shape = (
-        threaded_shape(task.schema, task.samples["train"].inputs) if task and is_here else (0, 0)
-    )
+    """Set the threads, the handling of Ctrl-C and the floating-point rules for solvers."""
+    shape = (0, 0)
+    if task is not None and task.distributed_rows is None:
+        shape = threaded_shape(task.schema, task.samples["train"].inputs)
     # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
     with (
         budget.catching_interrupts(keep_after),
@@ -32,7 +31,7 @@ def solve_conditions(task: Task | None, budget: Budget, keep_after: float) -> It
         yield
 
 
-def record_of(
+def model_state_of(
     task: CompiledTask, outcome: SolveResult, budget: Budget, seconds: float
 ) -> ModelState:
     """Return the model of an outcome, with no metrics yet."""
@@ -40,7 +39,8 @@ def record_of(
     best = outcome.certificate
     asked = task.spec.solve.form
     status, warnings = verdict(outcome, spec.solve, budget, task.has_bound)
-    status = "limit" if task.tuning and not task.tuning.complete else status
+    if task.tuning and not task.tuning.complete:
+        status = "limit"
     timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
     result = Result(
         status=status,

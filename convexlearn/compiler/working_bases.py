@@ -172,11 +172,8 @@ def in_bases_of(model: ModelState, features: Features) -> ModelState:
     whose features are not these, or whose basis does not follow from its anchors, stays as it is.
     """
     saved = model.features
-    if (
-        saved.names != features.names
-        or saved.spans != features.spans
-        or not model.predictor.is_linear
-    ):
+    has_same_features = saved.names == features.names and saved.spans == features.spans
+    if not has_same_features or not model.predictor.is_linear:
         return model
     for j, (part, other) in enumerate(zip(saved.parts, features.parts, strict=True)):
         if _recipe(part) != _recipe(other) and _are_alike(part, other):

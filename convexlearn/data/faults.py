@@ -21,7 +21,7 @@ class ColumnFault(Exception):
         self.row = row
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Dask may send an error together with the fault that led to it."""
+        """Pickle it, since Dask may send an error together with the fault that led to it."""
         return ColumnFault, (self.row, str(self))
 
 

@@ -11,7 +11,7 @@ from convexlearn.arrays import Indices
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.solve_run import record_of
+from convexlearn.compiler.solve_run import model_state_of
 from convexlearn.compiler.strengths import with_strength
 from convexlearn.compiler.task import Task
 from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError
@@ -146,7 +146,7 @@ class FoldFits:
 
     def _score(self, task: CompiledTask, outcome: SolveResult) -> None:
         """Add a fit's score, unless the end of the budget cut it short."""
-        record = record_of(task, outcome, self._budget, 0.0)
+        record = model_state_of(task, outcome, self._budget, 0.0)
         if record.result.status != "optimal":
             if self._budget.spent:
                 return

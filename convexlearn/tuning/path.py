@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.solve_run import record_of, solve_conditions, with_caveats
+from convexlearn.compiler.solve_run import model_state_of, solve_conditions, with_caveats
 from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import SpecError
 from convexlearn.evaluation.measures import measured
@@ -120,7 +120,7 @@ def trace(
             # The weakest penalty leaves the most undetermined, and the check is not cheap.
             if len(records) + 1 == len(strengths):
                 outcome = with_caveats(point_task, outcome)
-            records.append(record_of(point_task, outcome, budget, seconds))
+            records.append(model_state_of(point_task, outcome, budget, seconds))
             products.append(outcome.products)
             if on_point is not None:
                 on_point(len(records), len(strengths))

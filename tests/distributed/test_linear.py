@@ -19,7 +19,7 @@ from scipy import sparse
 import convexlearn as cl
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.compiler.inputs.weights import loss_weights, weight_totals
-from convexlearn.compiler.solve_run import record_of
+from convexlearn.compiler.solve_run import model_state_of
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.distributed.cluster.worker_partition import (
     WorkerPartition,
@@ -107,7 +107,7 @@ def distributed(folder, spec, X, y, ends=(0.3, 0.95), **more):
 def solved(task, budget=None):
     budget = budget or Budget()
     with np.errstate(all="ignore"):
-        return record_of(task, task.solve(budget), budget, 0.0)
+        return model_state_of(task, task.solve(budget), budget, 0.0)
 
 
 def verified(record, task):

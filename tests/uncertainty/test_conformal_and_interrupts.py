@@ -87,7 +87,7 @@ def test_remedies_lead_somewhere():
 
 
 def test_ctrl_c_after_a_long_fit_keeps_the_resamples_so_far(monkeypatch):
-    add, solve = bootstrap._Refits.add, pipeline.record_of
+    add, solve = bootstrap._Refits.add, pipeline.model_state_of
 
     def interrupting(self, factors):
         add(self, factors)

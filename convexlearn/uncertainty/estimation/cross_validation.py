@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.solve_run import record_of
+from convexlearn.compiler.solve_run import model_state_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.compiling import recompiled
 from convexlearn.solvers.budget import Budget
@@ -51,7 +51,7 @@ def held_out_scores(
                     task.spec,
                     *(replace(e, table=without_warnings(e.table), is_fold=True) for e in parts),
                 )
-                fit = record_of(part, part.solve(budget), budget, 0.0)
+                fit = model_state_of(part, part.solve(budget), budget, 0.0)
         except ConvexLearnError:
             continue
         if budget.spent and not np.isnan(scores).all():
