@@ -95,7 +95,7 @@ def test_ctrl_c_after_a_long_fit_keeps_the_resamples_so_far(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(bootstrap._Refits, "add", interrupting)
-    monkeypatch.setattr(pipeline, "record_of", lambda *given: time.sleep(0.3) or solve(*given))
+    monkeypatch.setattr(pipeline, "model_state_of", lambda *given: time.sleep(0.3) or solve(*given))
     try:
         result = cl.solve(spec_of("bootstrap"), frame()).result
     except KeyboardInterrupt:
