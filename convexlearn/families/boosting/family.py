@@ -189,13 +189,11 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         # The spec's own features, and of the model's only those that boosting found.
         features = self.features.with_generated(state)[0]
         scores = (features.read(self.training.table) @ coef).reshape(loss_only.shape)
-        standardised_coef = (
-            coef if features.deviations is None else (coef.T * features.deviations).T
-        )
+        if features.deviations is not None:
+            # The penalties see the coefficients of standardised features.
+            coef = (coef.T * features.deviations).T
         duals = duals_by_term(loss_only.problem, model.duals)
-        ensemble = Ensemble(
-            np.zeros(0, np.intp), standardised_coef, loss_only.w_of(model.intercept), duals
-        )
+        ensemble = Ensemble(np.zeros(0, np.intp), coef, loss_only.w_of(model.intercept), duals)
         certificate = certify_boosting(self.problem, ensemble, scores)
         return Recertified(certificate, self.check_minimiser(Budget()), scores)
 

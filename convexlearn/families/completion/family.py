@@ -142,9 +142,8 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
         if len(dual) != len(self.problem.rows):
             dual = np.zeros(len(self.problem.rows))
         w = self.coordinates.from_user(np.zeros(0), model.intercept)
-        certificate = certify_completion(
-            self.problem, LowRankSolution(factors, w, dual)
-        ).certificate
+        point = LowRankSolution(factors, w, dual)
+        certificate = certify_completion(self.problem, point).certificate
         try:
             holds = is_attained(self, self.problem.scalar, certificate.solution.duals, Budget())
         except UnboundedError:

@@ -100,7 +100,6 @@ class _Lanczos:
             self.diagonal.append(float(image @ image))
             self.off_diagonal.append(length)
             self.next = self.matrix.T @ image
-        values = (
-            eigvalsh_tridiagonal(self.diagonal, self.off_diagonal[1:]) if self.diagonal else [0.0]
-        )
-        return float(values[-1]), exact
+        if not self.diagonal:
+            return 0.0, exact
+        return float(eigvalsh_tridiagonal(self.diagonal, self.off_diagonal[1:])[-1]), exact

@@ -191,15 +191,13 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
             )
         k = loss_only.shape[1]
         shares = model.duals.get(_SHARES)
-        shares = shares.reshape(-1, k) if shares is not None and len(shares) % k == 0 else None
+        if shares is not None:
+            shares = shares.reshape(-1, k) if len(shares) % k == 0 else None
         duals = duals_by_term(loss_only.problem, model.duals)
         w = loss_only.w_of(model.intercept)
-        certified = certify_kernel(
-            problem, KernelSolution(on_all_rows(self, model), w, duals, shares, mix)
-        )
-        return Recertified(
-            certified.certificate, self.check_minimiser(Budget()), certified.products
-        )
+        point = KernelSolution(on_all_rows(self, model), w, duals, shares, mix)
+        _, certificate, scores = certify_kernel(problem, point)
+        return Recertified(certificate, self.check_minimiser(Budget()), scores)
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)

@@ -183,9 +183,8 @@ class LinearKernelFamily(LinearFamily):
     def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[Solution] | Array | None:
         if not holds_kernel_solution(arrays):
             return super().resume_from(arrays)
-        linear = (
-            solution_in(arrays, self.problem) if "w" in arrays else self.problem.zero_solution()
-        )
+        problem = self.problem
+        linear = solution_in(arrays, problem) if "w" in arrays else problem.zero_solution()
         per_example = kernel_solution_in(arrays, self.in_kernel_form.problem.loss_only)
         return WarmStart(WithKernelForm(linear.w, linear.duals, per_example))
 

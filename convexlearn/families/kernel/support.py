@@ -20,12 +20,10 @@ def support_of(A: Array, kept_space: Array | None) -> tuple[Indices, Array]:
 
 def has_support_among(task: Task, model: ModelState) -> bool:
     """Return whether all of a model's support vectors are training rows of the task."""
-    assert model.predictor.expansion is not None
-    return bool(
-        np.isin(
-            model.predictor.expansion.support.rows, task.samples["train"].inputs.matrix.rows
-        ).all()
-    )
+    expansion = model.predictor.expansion
+    assert expansion is not None
+    training_rows = task.samples["train"].inputs.matrix.rows
+    return bool(np.isin(expansion.support.rows, training_rows).all())
 
 
 def on_all_rows(task: Task, model: ModelState) -> Array:

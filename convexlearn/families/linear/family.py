@@ -222,9 +222,8 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         if PLACES in model.duals and can_be_rebuilt(problem):
             # The model was fitted on a cluster, and keeps the duals of only a few rows.
             duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
-        certificate = certify(
-            problem, with_cone_multipliers(w, duals, model.duals.get(CONE_MULTIPLIERS)), tolerance
-        )
+        point = with_cone_multipliers(w, duals, model.duals.get(CONE_MULTIPLIERS))
+        certificate = certify(problem, point, tolerance)
         products = None
         if self.schema.kind != "matrix":
             products = self.samples["train"].inputs.matrix @ model.affine.dense_coef()
@@ -250,11 +249,10 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         from convexlearn.families.linear.lambda_max import linear_lambda_max
 
         path_start = linear_lambda_max(self, index, budget)
-        if path_start.start is None or isinstance(path_start.start, LinearStart):
+        start = path_start.start
+        if start is None or isinstance(start, LinearStart):
             return path_start
-        start = LinearStart(
-            path_start.start.point, path_start.start.found_by, coordinates=self.coordinates
-        )
+        start = LinearStart(start.point, start.found_by, coordinates=self.coordinates)
         return path_start._replace(start=start)
 
     def scales(self, index: int, vanishes: bool) -> Scales:

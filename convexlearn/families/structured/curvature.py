@@ -46,10 +46,10 @@ def curvature_terms(task: CompiledTask, problem: StructuredProblem) -> Curvature
     """Return the smooth loss with the penalties, which must cover all but the intercepts."""
     is_unpenalised = problem.free.copy()
     is_unpenalised[_intercepts(task, problem)] = False
-    obstacle = None
+    refusal = None
     if is_unpenalised.any():
-        obstacle = "needs a prior on all of a structure's weights. Add `l2`"
-    return CurvatureTerms(_with_smooth_loss(problem), obstacle)
+        refusal = "needs a prior on all of a structure's weights. Add `l2`"
+    return CurvatureTerms(_with_smooth_loss(problem), refusal)
 
 
 def local_form(task: CompiledTask, problem: StructuredProblem, model: ModelState) -> LocalForm:

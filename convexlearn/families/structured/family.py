@@ -154,11 +154,8 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
                 "The model does not belong to this spec and its data: its pairs, rules or support "
                 "vectors are not theirs. Give the spec and the data that it was fitted with."
             )
-        coef = (
-            model.affine.dense_coef()
-            if model.predictor.expansion is None
-            else on_all_rows(self, model)
-        )
+        has_kernel = model.predictor.expansion is not None
+        coef = on_all_rows(self, model) if has_kernel else model.affine.dense_coef()
         return self.coordinates.joined(coef, model.intercept, shared)
 
     def recertify_with(self, model: ModelState, outputs: StructuredOutputs | None) -> Recertified:
@@ -286,9 +283,8 @@ class StructuredFamily(SummedFamily):
         recertified = self.recertify_with(model, saved_outputs(model, self.problem))
         if model.predictor.expansion is not None and recertified.products is not None:
             return recertified._replace(products=recertified.products[: self.problem.n_coupled])
-        return recertified._replace(
-            products=self.samples["train"].inputs.matrix @ model.affine.dense_coef()
-        )
+        products = self.samples["train"].inputs.matrix @ model.affine.dense_coef()
+        return recertified._replace(products=products)
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)

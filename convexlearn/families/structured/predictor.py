@@ -69,7 +69,7 @@ class StructuredPredictor(StructureDecoder):
 
     def decode_probabilities(self, table: Table, scores: Array) -> Array | None:
         with parallel.team():
-            return self.layout.chances(table, scores, self.shared)
+            return self.layout.probabilities(table, scores, self.shared)
 
     def measure(self, rows: ScoredRows) -> dict[str, float | None]:
         decoded = self.decode(rows.table, rows.scores)

@@ -235,10 +235,8 @@ class StructuredProblem(SummedProblem):
         places = product.indices * np.intp(k) + np.repeat(keys % k, np.diff(product.indptr))
         ends = product.indptr[np.searchsorted(keys, k * np.arange(height + 1))]
         on_rows = sparse.csr_array((product.data, places, ends), (height, self.first_shared))
-        shared = (
-            stored.data[~is_cell],
-            (stored.row[~is_cell], stored.col[~is_cell] - structure.n_cells),
-        )
+        shared_places = (stored.row[~is_cell], stored.col[~is_cell] - structure.n_cells)
+        shared = (stored.data[~is_cell], shared_places)
         on_shared = sparse.csr_array(shared, (height, self.width - self.first_shared))
         from_offset = values * (0.0 if self.offset is None else self.offset[rows])
         return AffineCuts(

@@ -243,9 +243,8 @@ class _NewtonSystems:
         if self._factor is None:
             self._factor = pivoted_cholesky(self.gram, self._rank).matrix
         L = self._factor
-        inverse = 1 / (
-            self.beta + D * np.maximum(self.gram.diagonal - row_squares(L), 0.0)[:, None]
-        )
+        missed = np.maximum(self.gram.diagonal - row_squares(L), 0.0)
+        inverse = 1 / (self.beta + D * missed[:, None])
         root = np.sqrt(D)
         constant = np.sqrt(rho)
 

@@ -78,9 +78,8 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
     # Each entry may be off by its tolerance, and together they must be off by more.
     pairs = zip(elastic.terms, certificate.solution.duals, strict=True)
     allowed = 1e-9 * max(sum(term.size * np.abs(alpha).sum() for term, alpha in pairs), 1.0)
-    return (
-        certificate if certificate.lower_bound > allowed and not certificate.inconsistent else None
-    )
+    is_proof = certificate.lower_bound > allowed and not certificate.inconsistent
+    return certificate if is_proof else None
 
 
 def _conflicting_levels(problem: Problem, origin: str, proof: Certificate) -> list[str]:

@@ -43,7 +43,7 @@ class StructureLayout(ABC):
         """Return the predictions of `decode`. A subclass may find them alone more cheaply."""
         return self.decode(table, cells, shared).predictions
 
-    def chances(self, table: Table, cells: Array, shared: Array) -> Array | None:
+    def probabilities(self, table: Table, cells: Array, shared: Array) -> Array | None:
         """Return the marginals of `decode`. A subclass may find them alone more cheaply."""
         return self.decode(table, cells, shared).chances
 

@@ -98,7 +98,7 @@ class _OnGraphs(StructureLayout):
     def predictions(self, table: Table, cells: Array, shared: Array) -> np.ndarray:
         return self._best(table, self.structure(table), np.append(cells, shared))
 
-    def chances(self, table: Table, cells: Array, shared: Array) -> Array | None:
+    def probabilities(self, table: Table, cells: Array, shared: Array) -> Array | None:
         return self._marginals(table, self.structure(table), np.append(cells, shared))
 
     def _best(self, table: Table, structure: Pairwise, z: Array) -> np.ndarray:
@@ -216,8 +216,8 @@ class Labelled(_OnGraphs):
             )
             metrics["span_f1"] = f1(*spans)
         if decoded.chances is not None:
-            chances = decoded.chances[np.arange(len(true)), true] * seen
-            metrics["log_loss"] = -np.average(np.log(chances), weights=weight)
+            of_truth = decoded.chances[np.arange(len(true)), true] * seen
+            metrics["log_loss"] = -np.average(np.log(of_truth), weights=weight)
         return metrics
 
     def named(self, shared: Array) -> dict[str, Any]:

@@ -65,9 +65,8 @@ class BlockDual:
             return float(problem.gram.diagonal.mean()) / problem.strength / 2 or 1.0
         squares = np.ones(design.shape[0]) @ (design * design) / max(design.shape[0], 1)
         anchored = squares[self._anchored[self._anchored < len(squares)]].sum()
-        return (float(squares @ inverse_l2[: len(squares)]) or 1 / problem.weight.mean()) / (
-            1 + anchored
-        )
+        of_others = float(squares @ inverse_l2[: len(squares)]) or 1 / problem.weight.mean()
+        return of_others / (1 + anchored)
 
     def _partition(self) -> list[Indices]:
         """Divide the examples into shards. With a kernel each one's block must fit in memory."""
@@ -75,18 +74,17 @@ class BlockDual:
         n = self.problem.structure.n_examples
         count = min(max(n // _USUAL_SHARD, 1), _MOST_SHARDS)
         if problem.gram is not None:
-            count = min(
-                math.ceil(problem.gram.shape[0] / math.sqrt(0.25 * problem.memory_budget / 8)), n
-            )
-        return [
-            np.sort(each) for each in np.array_split(np.random.default_rng(0).permutation(n), count)
-        ]
+            most_rows = math.sqrt(0.25 * problem.memory_budget / 8)
+            count = min(math.ceil(problem.gram.shape[0] / most_rows), n)
+        shuffled = np.random.default_rng(0).permutation(n)
+        return [np.sort(shard) for shard in np.array_split(shuffled, count)]
 
     def resume(self, start: StructuredSolution) -> None:
         """Begin at these outputs and masses, with the anchors at its weights."""
         problem = self.problem
         theta, w = self.state[:2]
         parameters = self.state.parameters
+        theta_by_row = theta.reshape(len(parameters), -1)
         if start.outputs is not None and start.masses is not None:
             used = np.flatnonzero(start.masses > 1e-9 * problem.weight[start.outputs.examples])
             outputs = start.outputs.take(used)
@@ -96,22 +94,17 @@ class BlockDual:
             theta[:] = -(masses @ problem.cuts(outputs).slopes)
             # Under a barrier θ must stay short of its rate, which has fallen.
             barred = parameters[:, RATE] > 0
-            over = (
-                np.abs(theta.reshape(len(parameters), -1)[barred]) / parameters[barred, RATE, None]
-            )
+            over = np.abs(theta_by_row[barred]) / parameters[barred, RATE, None]
             shrink = max(over.max(initial=0.0) / 0.95, 1.0)
             theta /= shrink
             for shard in self.shards:
                 with shard.entered() as state:
                     shard.resume(outputs, masses / shrink, state)
             if problem.gram is not None:
-                w[: problem.n_coupled] = (
-                    problem.image(theta)[: problem.n_coupled] / problem.strength
-                )
+                coupled = slice(problem.n_coupled)
+                w[coupled] = problem.image(theta)[coupled] / problem.strength
         self._anchor = start.w.reshape(len(parameters), -1)[self._anchored]
-        theta.reshape(len(parameters), -1)[self._anchored] += (
-            self._anchor / parameters[self._anchored, INVERSE_L2, None]
-        )
+        theta_by_row[self._anchored] += self._anchor / parameters[self._anchored, INVERSE_L2, None]
         sweeps.refresh(self.state, problem.n_coupled)
         self.mean = self._current()
 
@@ -318,12 +311,12 @@ class Shard:
 
     def sweep(self, state: WeightState, random: np.random.Generator, everywhere: bool) -> float:
         """Pass once over all examples or a sample by their gaps. Return the gap over the cuts."""
-        chosen = (
-            np.arange(len(self.examples))
-            if everywhere
-            else _sample_by_gap(self.cached_gaps, random)
-        )
-        least = 0.0 if everywhere else 0.02 * float(self.cached_gaps.mean())
+        if everywhere:
+            chosen = np.arange(len(self.examples))
+            least = 0.0
+        else:
+            chosen = _sample_by_gap(self.cached_gaps, random)
+            least = 0.02 * float(self.cached_gaps.mean())
         sweeps.sweep(
             self._cache,
             state,

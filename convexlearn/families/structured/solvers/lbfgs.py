@@ -254,11 +254,8 @@ class _Iterate:
             if descent < 0 and (
                 value <= self.value + 1e-4 * descent or (flat and descent < -1e-28 * value)
             ):
-                s = (
-                    length * x
-                    if self.is_smooth
-                    else ((W - self.W) / self.preconditioner.scale).ravel()
-                )
+                scale = self.preconditioner.scale
+                s = length * x if self.is_smooth else ((W - self.W) / scale).ravel()
                 self._move_to(W, value, G, s)
                 return True
             best = -descent / (2 * (value - self.value - descent) + 1e-300)
