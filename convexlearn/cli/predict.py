@@ -25,7 +25,6 @@ from convexlearn.model.batches import tables_in
 from convexlearn.model.predictor import Decoded
 from convexlearn.model.state import ModelState
 from convexlearn.printable import printable, spreadsheet_text
-from convexlearn.uncertainty.prediction.columns import uncertainty_columns
 
 _CELLS_AT_ONCE = 2_000_000
 
@@ -93,6 +92,10 @@ def _predict(
         warnings += table.gaps()
     as_cell = str if is_typed else lambda text: escape(spreadsheet_text(text))
     columns = _prediction_columns(record, scores, decoded, escape, is_typed)
+    if not record.may_have_uncertainty:
+        return columns
+    from convexlearn.uncertainty.prediction.columns import uncertainty_columns
+
     return columns + uncertainty_columns(record, table, scores, as_cell)
 
 

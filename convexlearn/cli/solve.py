@@ -17,8 +17,6 @@ from convexlearn.fitted.summary import summarise
 from convexlearn.functions.conic import program_class
 from convexlearn.pipeline import CHECKPOINT_SECONDS, Observers, compile_task, fit
 from convexlearn.printable import printable
-from convexlearn.report.destination import checked
-from convexlearn.report.history import History
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
@@ -66,6 +64,9 @@ def run(
         check_output(out, [path, *files_of(spec)])
         file.check_replaceable(out)
     if report is not None:
+        from convexlearn.report.destination import checked
+        from convexlearn.report.history import History
+
         checked(report, [path, *files_of(spec)], out)
     checkpointer = checkpoints.checkpointer(path, out, report)
     task = compile_task(spec, FitArguments())
@@ -74,8 +75,8 @@ def run(
     n_warned = len(task.warnings)
     try:
         with live_progress() as display:
-            history = History(display.listen)
-            listener = history if report else display.listen
+            history = None if report is None else History(display.listen)
+            listener = history or display.listen
             task, record = fit(task, Observers(listener, display.counting_tuning, checkpointer))
     except (InfeasibleError, UnboundedError) as error:
         status = report_no_solution(error)
@@ -95,7 +96,7 @@ def run(
     if checkpointer.is_ours:
         advice = f"--resume goes on from the checkpoint {checkpointer.path}."
         print(printable(advice), file=sys.stderr)
-    if report is not None:
+    if report is not None and history is not None:
         from convexlearn.report.page import write_report
 
         # The path's solvers may print.

@@ -208,7 +208,7 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
         if self._lacks_classes:
             whole = self._for_all_classes(values, values.mean(axis=1, keepdims=True) - margin)
             return np.diff(whole) if len(self._classes) == 2 else whole
-        two_classes = self.model_._record.schema.two_classes
+        two_classes = self.model_._state.schema.two_classes
         if two_classes is not None:
             values = values if two_classes.positive else -values
             return values[:, None] if values.ndim == 1 else values
@@ -245,7 +245,7 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
         probabilities = self._call_model_or_repeat([1.0], Model.predict_proba, X, offset, groups)
         if self._lacks_classes:
             return self._for_all_classes(probabilities, 0.0)
-        two_classes = self.model_._record.schema.two_classes
+        two_classes = self.model_._state.schema.two_classes
         return (
             1 - probabilities
             if self._n_labels and two_classes and not two_classes.positive

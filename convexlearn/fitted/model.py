@@ -46,7 +46,7 @@ class Model(UncertaintyMethods):
     """
 
     def __init__(self, state: ModelState) -> None:
-        self._record = state
+        self._state = state
         self.spec: Spec = state.spec
         self.result: Result = state.result
         coef, intercept = state.predictor.editable(state.is_optimal)
@@ -57,7 +57,7 @@ class Model(UncertaintyMethods):
 
     def _current(self) -> ModelState:
         """Return the state with the coefficients as they stand, which a caller may have changed."""
-        state = self._record
+        state = self._state
         is_array = np.ndim(state.intercept) > 0
         intercept = np.asarray(self.intercept, float) if is_array else float(self.intercept)
         predictor = state.predictor.edited(self._coef, intercept, state.is_optimal)
@@ -71,17 +71,17 @@ class Model(UncertaintyMethods):
 
     @property
     def feature_names(self) -> list[str]:
-        return self._record.features.names
+        return self._state.features.names
 
     @property
     def classes(self) -> list[Label] | None:
         """The classes in sorted order, or None for a real target."""
-        return list(self._record.schema.classes or ()) or None
+        return list(self._state.schema.classes or ()) or None
 
     @property
     def outputs(self) -> list[Label] | None:
         """What each column of `coef` is for: a class, target, quantile, task or matrix column."""
-        return list(self._record.schema.names) or None
+        return list(self._state.schema.names) or None
 
     @property
     def coef(self) -> Any:
@@ -109,7 +109,7 @@ class Model(UncertaintyMethods):
 
     def _require_coef(self, name: str, alternatives: str) -> None:
         """Refuse a name that needs coefficients for the features, if the model has none."""
-        predictor = self._record.predictor
+        predictor = self._state.predictor
         if predictor.expansion is not None:
             raise SpecError(f"A model with a nonlinear kernel has no `{name}`. See `dual_coef`.")
         if not isinstance(predictor, AffinePredictor):
@@ -136,7 +136,7 @@ class Model(UncertaintyMethods):
     @property
     def kernel(self) -> Kernel | None:
         """The spec's kernel, with the defaults filled in that depend on the data."""
-        expansion = self._record.predictor.expansion
+        expansion = self._state.predictor.expansion
         return self.spec.kernel if expansion is None else expansion.kernel
 
     @property
@@ -191,7 +191,7 @@ class Model(UncertaintyMethods):
 
         They are in the columns' own units, and have no gaps.
         """
-        table = None if data is None else self._record.open(data)
+        table = None if data is None else self._state.open(data)
         features = self._current().reconstruct(table, offset)
         for warning in table.warnings if table else ():
             warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
@@ -243,14 +243,14 @@ class Model(UncertaintyMethods):
 
     def _is_deferred(self, data: Any, lazy: bool | None) -> bool:
         """Return whether the data are a Dask collection that is to be predicted part by part."""
-        is_wanted = self._record.spec.solve.on_dask if lazy is None else lazy
-        return is_wanted and is_lazy(data) and self._record.predictor.predicts_in_parts
+        is_wanted = self._state.spec.solve.on_dask if lazy is None else lazy
+        return is_wanted and is_lazy(data) and self._state.predictor.predicts_in_parts
 
     def _deferred(self, predict: Callable[..., Any], output: Output, *rows: Any) -> Any:
         """Return a Dask collection. The `rows` are the data, the offset and the groups."""
         from convexlearn.distributed.prediction import lazily, prototype
 
-        empty = prototype(self._record, output)
+        empty = prototype(self._state, output)
         if empty is None:
             raise SpecError(_NO_PROBABILITIES)
         state = replace(self._current(), duals={}, result=replace(self.result, duals=None))

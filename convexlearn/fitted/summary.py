@@ -64,9 +64,7 @@ def positive_score_meaning(model: ModelState) -> str:
 
 def posterior_deviations(model: ModelState) -> Array | None:
     """Return the coefficients' standard deviations under maximum entropy discrimination."""
-    spec = model.spec
-    has_prior = any(each.type == "relative_entropy" for each in spec.regularizer)
-    if not (spec.loss.has_posterior or has_prior):
+    if not model.may_have_uncertainty:
         return None
     from convexlearn.uncertainty.prediction.max_entropy import coefficient_deviations
 

@@ -26,7 +26,7 @@ _VARYING = "`standard_errors`, `bootstrap`, `gaussian_process`, `laplace` or `mc
 class UncertaintyMethods(ABC):
     """Intervals and sets for new rows, and intervals for the coefficients."""
 
-    _record: ModelState
+    _state: ModelState
 
     @abstractmethod
     def _from_scores(
@@ -53,12 +53,12 @@ class UncertaintyMethods(ABC):
         """
         from convexlearn.uncertainty.prediction.max_entropy import score_deviations
 
-        if self._record.spec.uncertainty is not None:
+        if self._state.spec.uncertainty is not None:
             interval = _interval(self._forecast(data, offset, groups, None, weight), of)
             if interval is None or interval.std is None:
                 raise self._lacks("such standard deviation", _VARYING)
             return interval.std
-        deviations = score_deviations(self._record, self._record.open(data, groups))
+        deviations = score_deviations(self._state, self._state.open(data, groups))
         if deviations is None:
             raise SpecError(
                 "This model has no posterior. That needs `uncertainty` in its spec, the loss `med` "
@@ -97,7 +97,7 @@ class UncertaintyMethods(ABC):
         if sets is None:
             needs = "classes, and `conformal` or a method on a loss with probabilities"
             raise self._lacks("sets of classes", needs)
-        return sets if self._record.schema.kind == "targets" else sets[:, 0]
+        return sets if self._state.schema.kind == "targets" else sets[:, 0]
 
     def predict_entropy(self, data: Any, *, offset: Any = None, groups: Any = None) -> Array:
         """Return the entropy of each row's predictive distribution, in nats."""
@@ -113,7 +113,7 @@ class UncertaintyMethods(ABC):
         from convexlearn.uncertainty.prediction.base import Forecast, uncertainty_model_of
         from convexlearn.uncertainty.prediction.outcomes import stated_precisions
 
-        fitted = self._record
+        fitted = self._state
         uncertainty_model = uncertainty_model_of(fitted)
         checked_level = self._level(level)
         if uncertainty_model is None:
@@ -140,7 +140,7 @@ class UncertaintyMethods(ABC):
         from convexlearn.fitted.summary import posterior_deviations
 
         figures = self._std_and_limits("coef")
-        return posterior_deviations(self._record) if figures is None else figures[0]
+        return posterior_deviations(self._state) if figures is None else figures[0]
 
     @property
     def intercept_std(self) -> Any:
@@ -160,7 +160,7 @@ class UncertaintyMethods(ABC):
         """Return the standard deviation and the two limits of "coef" or of "intercept"."""
         from convexlearn.uncertainty.prediction import coefficients
 
-        model = self._record
+        model = self._state
         posterior = coefficients.coefficient_posterior_of(model)
         if posterior is None:
             return None
@@ -172,7 +172,7 @@ class UncertaintyMethods(ABC):
         """The covariance of `result.uncertainty.coefficients`, in their order."""
         from convexlearn.uncertainty.prediction.coefficients import coefficient_posterior_of
 
-        model = self._record
+        model = self._state
         posterior = coefficient_posterior_of(model)
         if posterior is None:
             return None
@@ -184,14 +184,14 @@ class UncertaintyMethods(ABC):
         """The draws of `mcmc` or `bootstrap` by name, then chain and draw, as ArviZ takes them."""
         from convexlearn.uncertainty.prediction.coefficients import draws_by_name
 
-        return draws_by_name(self._record)
+        return draws_by_name(self._state)
 
     # Refusals.
 
     def _level(self, level: float | None) -> float:
         """Return a level that a user gave, or else the spec's. Refuse one that is no chance."""
         if level is None:
-            figures = self._record.result.uncertainty
+            figures = self._state.result.uncertainty
             level = figures.level if figures else _DEFAULT_LEVEL
         if not isinstance(level, float | np.floating) or not 0 < level < 1:
             raise SpecError(f"`level` is a chance between 0 and 1, such as 0.9, not {level!r:.80}.")
@@ -201,8 +201,8 @@ class UncertaintyMethods(ABC):
         """Return the error that says why the model does not give `what`."""
         from convexlearn.uncertainty.prediction.base import distance_of
 
-        figures = self._record.result.uncertainty
-        asked = self._record.spec.uncertainty
+        figures = self._state.result.uncertainty
+        asked = self._state.spec.uncertainty
         if figures is None and asked is not None:
             reason = (
                 f"its fit was cut short before `{asked.type}` had a result, or was part of a path. "
@@ -210,7 +210,7 @@ class UncertaintyMethods(ABC):
             )
         elif figures is None:
             reason = f"it was fitted with no `uncertainty`. That needs {needs}"
-        elif distance_of(self._record):
+        elif distance_of(self._state):
             reason = (
                 "its set is every output within `result.uncertainty.radius` of the predicted one"
             )

@@ -38,7 +38,7 @@ class Decoded(NamedTuple):
     # One for each row, or a row of them for many outputs.
     predictions: np.ndarray
     # For each row, the probabilities of the classes or labels, if the loss models them.
-    chances: Array | None = None
+    probabilities: Array | None = None
 
 
 class ModelSize(NamedTuple):

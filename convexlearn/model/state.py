@@ -79,6 +79,15 @@ class ModelState:
         return self.result.status == "optimal"
 
     @property
+    def may_have_uncertainty(self) -> bool:
+        """False where the `uncertainty` package would have nothing to say, and need not be loaded.
+
+        Maximum entropy discrimination has a posterior without any method.
+        """
+        has_prior = any(each.type == "relative_entropy" for each in self.spec.regularizer)
+        return self.uncertainty_model is not None or self.spec.loss.has_posterior or has_prior
+
+    @property
     def affine(self) -> AffinePredictor:
         """The predictor, for code that is reached only by models with coefficients."""
         assert isinstance(self.predictor, AffinePredictor)
@@ -170,4 +179,4 @@ class ModelState:
         """Return the probabilities of `decode`, without the cost of its predictions."""
         if self.uncertainty_model is None:
             return self.predictor.decode_probabilities(table, scores)
-        return self.decode(table, scores).chances
+        return self.decode(table, scores).probabilities

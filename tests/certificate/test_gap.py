@@ -38,7 +38,7 @@ def test_no_guess_at_the_duals_gives_a_false_bound(loss, regularizer, seed):
     optimum, task = Oracle(spec, X, y).solve(), cl.compile(spec, X, y)._task
     model, random = fit(spec, X, y), np.random.default_rng(seed)
     w = task.coordinates.from_user(model.coef, model.intercept)
-    duals = duals_by_term(task.problem, model._record.duals)
+    duals = duals_by_term(task.problem, model._state.duals)
     for noise in (1e-7, 1e-3, 1.0):
         guess = [1.5**noise * a + noise * random.normal(size=len(a)) for a in duals]
         with np.errstate(all="ignore"):
@@ -99,7 +99,7 @@ def test_a_bound_above_the_objective_is_reported_as_our_bug(monkeypatch):
 def test_verify_does_not_take_the_models_word_that_a_minimiser_exists():
     X, y = np.arange(4.0)[:, None], np.array([0, 0, 1, 1])
     model = fit({"loss": "logistic", "regularizer": "l2"}, X, y)
-    forged = model._record.with_predictor(
+    forged = model._state.with_predictor(
         spec=cl.Spec(loss="logistic"), coef=np.array([200.0]), intercept=-300.0
     )
     assert cl.compile({"loss": "logistic"}, X, y).verify(cl.Model(forged)).status == "inaccurate"

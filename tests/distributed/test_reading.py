@@ -267,7 +267,7 @@ def saved(written, tmp_path_factory):
     """A model whose spec names a scheduler."""
     spec = spec_of(loss="logistic", target="side") | {"regularizer": "l2"}
     with pytest.warns(cl.ConvexLearnWarning, match="kept as a level"):
-        record = cl.solve(spec, written["whole"])._record
+        record = cl.solve(spec, written["whole"])._state
     record = record.with_predictor(spec=as_spec(spec | {"solve": {"scheduler": "nowhere"}}))
     cl.Model(record).save(path := tmp_path_factory.mktemp("model") / "m.model")
     return path

@@ -205,7 +205,7 @@ def test_a_program_keeps_the_stated_coefficients_as_its_variables():
     problem = cl.to_cvxpy(spec, x, target(YEARS))
     problem.solve(cp.CLARABEL)
     model = fit(spec, x, target(YEARS))
-    assert model._record.features.has_working_basis
+    assert model._state.features.has_working_basis
     assert problem.var_dict["coef"].value == pytest.approx(model.coef, rel=1e-4)
 
 

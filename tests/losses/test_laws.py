@@ -130,7 +130,7 @@ def test_primal_dual_and_linear_kernel_forms_agree(loss, seed):
     kernel = fit(spec, vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T, y)
     assert kernel.result.objective == pytest.approx(primal.result.objective, rel=2e-6, abs=1e-9)
     # The dual form's solution gives back the slopes.
-    from_dual = -X.T @ primal._record.duals["loss"] / RIDGE["strength"]
+    from_dual = -X.T @ primal._state.duals["loss"] / RIDGE["strength"]
     assert from_dual == pytest.approx(primal.coef, abs=1e-2)
 
 

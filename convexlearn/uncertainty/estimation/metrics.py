@@ -103,13 +103,13 @@ def _of_predictions(
     if record.spec.structure is not None:
         truth = Truth(examples.targets, y)
         return defined(record.decoder.measure_decoded(table, truth, decoded, weight))
-    if decoded.chances is None:
+    if decoded.probabilities is None:
         return measure(Squared(), schema, decoded.predictions, y, weight)
-    logs = np.log(np.maximum(decoded.chances, 1e-300))
+    logs = np.log(np.maximum(decoded.probabilities, 1e-300))
     if (two := schema.two_classes) is None:
         return measure(Softmax(), schema, logs, y, weight)
     if schema.kind == "targets":
-        odds = logs - np.log(np.maximum(1 - decoded.chances, 1e-300))
+        odds = logs - np.log(np.maximum(1 - decoded.probabilities, 1e-300))
     else:
         odds = logs[:, two.positive] - logs[:, 1 - two.positive]
     return measure(Logistic(), schema, odds, y, weight)

@@ -34,7 +34,7 @@ from convexlearn.uncertainty.estimation.noise import (
 )
 from convexlearn.uncertainty.estimation.result import UncertaintyResult, refusal, training_scores
 from convexlearn.uncertainty.estimation.weights import likelihood_of, populations
-from convexlearn.uncertainty.prediction.base import chances_by_label, has_sets, truth_by_label
+from convexlearn.uncertainty.prediction.base import has_sets, probabilities_by_label, truth_by_label
 from convexlearn.uncertainty.prediction.conformal import CalibrationScores
 from convexlearn.uncertainty.prediction.distribution import (
     PredictiveDistribution,
@@ -124,7 +124,7 @@ def _ranking_of_classes(
     rows = np.flatnonzero(~np.isnan(held_out).reshape(len(scores), -1).any(axis=1))
     if not len(rows) or (chances := record.predictor.probabilities(held_out[rows])) is None:
         return None
-    likelier = chance_of_likelier(chances_by_label(record, chances))
+    likelier = chance_of_likelier(probabilities_by_label(record, chances))
     true_rows, *places = np.nonzero(truth_by_label(record, task.samples["train"].y[rows]))
     weights = populations(task, task.training.weight[rows][true_rows])
     return calibration_scores(

@@ -109,10 +109,12 @@ def by_label(record: ModelState, values: Array, opposite: Array) -> Array:
     return np.stack(sides if two.positive else sides[::-1], axis=2)
 
 
-def chances_by_label(record: ModelState, chances: Array) -> Array:
+def probabilities_by_label(record: ModelState, probabilities: Array) -> Array:
     """Return class probabilities by row, label and class."""
     is_many = record.schema.kind == "targets"
-    return by_label(record, chances, 1 - chances) if is_many else chances[:, None, :]
+    return (
+        by_label(record, probabilities, 1 - probabilities) if is_many else probabilities[:, None, :]
+    )
 
 
 def truth_by_label(record: ModelState, y: Array) -> Mask:

@@ -26,9 +26,9 @@ from convexlearn.uncertainty.prediction.base import (
     Interval,
     UncertaintyModel,
     by_label,
-    chances_by_label,
     distance_of,
     has_sets,
+    probabilities_by_label,
     without_warnings,
 )
 from convexlearn.uncertainty.prediction.empirical_law import spread_of
@@ -78,8 +78,8 @@ def class_nonconformity(record: ModelState, table: Table, scores: Array) -> Arra
     """Return the nonconformity score of every class, by row, label and class."""
     decoded = record.decode(without_warnings(table), scores)
     schema = record.schema
-    if decoded.chances is not None and (record.spec.structure or schema.two_classes is None):
-        return 1 - chances_by_label(record, decoded.chances)
+    if decoded.probabilities is not None and (record.spec.structure or schema.two_classes is None):
+        return 1 - probabilities_by_label(record, decoded.probabilities)
     z = by_label(record, scores, -scores)
     second, best = np.moveaxis(np.sort(z, axis=2)[..., -2:, None], 2, 0)
     behind = np.where(z == best, second, best) - z

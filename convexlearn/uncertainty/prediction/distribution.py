@@ -17,8 +17,8 @@ from convexlearn.uncertainty.prediction.base import (
     Forecast,
     Interval,
     UncertaintyModel,
-    chances_by_label,
     has_sets,
+    probabilities_by_label,
     without_warnings,
 )
 from convexlearn.uncertainty.prediction.coefficient_posterior import (
@@ -77,7 +77,7 @@ class PredictiveDistribution(UncertaintyModel):
             yield SampledScores(scores[..., None])
         elif record.spec.structure is not None:
             yield SampledScores(
-                np.stack([each.chances for each in self._passes(record, table, scores)], 2)
+                np.stack([each.probabilities for each in self._passes(record, table, scores)], 2)
             )
         else:
             step = max(_AT_ONCE // self.posterior.size(record), 16)
@@ -124,8 +124,8 @@ class PredictiveDistribution(UncertaintyModel):
             best = record.predictor.predictions(mean) if schema.kind == "classes" else mean
             return Decoded(best, None if schema.classes is None else mean)
         sides = [1 - mean, mean] if two.positive else [mean, 1 - mean]
-        chances = mean if schema.kind == "targets" else np.column_stack(sides)
-        return Decoded(record.predictor.predictions(mean - 0.5), chances)
+        probabilities = mean if schema.kind == "targets" else np.column_stack(sides)
+        return Decoded(record.predictor.predictions(mean - 0.5), probabilities)
 
     def forecast(self, record: ModelState, table: Table, scores: Array, level: float) -> Forecast:
         forecast = Forecast(record.schema.texts if scores.ndim == 2 else [])
@@ -152,8 +152,8 @@ class PredictiveDistribution(UncertaintyModel):
 
         forecast = replace(forecast, outcome=joined(outcomes), mean=joined(means))
         if record.schema.classes is not None:
-            chances = record.decode(without_warnings(table), scores).chances
-            return _with_classes(forecast, record, chances, level, self.ranking)
+            probabilities = record.decode(without_warnings(table), scores).probabilities
+            return _with_classes(forecast, record, probabilities, level, self.ranking)
         if self.posterior is not None:
             return forecast
         entropy = self.outcomes.entropy(scores.reshape(len(scores), -1), precisions)
@@ -179,7 +179,7 @@ def _possible_means(record: ModelState) -> tuple[float, float]:
 def _transfer(record: ModelState) -> Callable[[Array], Array]:
     """Return the map from scores to means or probabilities, or the identity if there are none."""
     if record.spec.structure is not None:
-        return lambda chances: chances
+        return lambda probabilities: probabilities
     if record.schema.classes is None:
         return record.spec.loss.mean
     return partial(_chances, record)
@@ -189,21 +189,25 @@ def _chances(record: ModelState, z: Array) -> Array:
     """Return the class probabilities for scores by row, score and node."""
     if record.schema.two_classes is not None:
         return z if (odds := record.spec.loss.log_odds(z)) is None else sigmoid(odds)
-    chances = record.predictor.probabilities(z.transpose(0, 2, 1).reshape(-1, z.shape[1]))
-    return z if chances is None else chances.reshape(len(z), -1, z.shape[1]).transpose(0, 2, 1)
+    probabilities = record.predictor.probabilities(z.transpose(0, 2, 1).reshape(-1, z.shape[1]))
+    return (
+        z
+        if probabilities is None
+        else probabilities.reshape(len(z), -1, z.shape[1]).transpose(0, 2, 1)
+    )
 
 
 def _with_classes(
     forecast: Forecast,
     record: ModelState,
-    chances: Array | None,
+    probabilities: Array | None,
     level: float,
     ranking: CalibrationScores | None,
 ) -> Forecast:
     """Return the forecast with the entropy and the sets of these class probabilities."""
-    if chances is None:
+    if probabilities is None:
         return forecast
-    p = chances_by_label(record, chances)
+    p = probabilities_by_label(record, probabilities)
     schema = record.schema
     entropy = -xlogx(p).sum(axis=2) + 0.0
     forecast = replace(
@@ -213,7 +217,7 @@ def _with_classes(
     )
     if forecast.mean is not None:
         return forecast
-    of_class = chances if forecast.names else chances[:, 0]
+    of_class = probabilities if forecast.names else probabilities[:, 0]
     return replace(forecast, outcome=Interval(np.sqrt(np.maximum(of_class * (1 - of_class), 0.0))))
 
 

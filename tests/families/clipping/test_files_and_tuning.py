@@ -24,7 +24,7 @@ def test_the_commands_find_the_four_known_outliers(run, tmp_path):
     assert (status, found["program"], found["outliers"]["rows"]) == (0, "SDP", [0, 2, 3, 20])
     assert found["lower_bound"] < found["relaxation"]["bound"] < found["relaxation"]["rounded"]
     assert "semidefinite relaxation" in found["notes"][0]
-    assert "4 of the 21 training rows are clipped" in page.read_text(encoding="utf-8")
+    assert "Clipped: 4 of 21 rows" in page.read_text(encoding="utf-8")
     assert run("verify", path, STACKLOSS)[0] == 0
     assert run("verify", path, STACKLOSS, "--set", "loss.cap=5")[0] == 4
     assert "Clipped: 4 of 21 rows" in cl.load(path).summary()
@@ -33,7 +33,7 @@ def test_the_commands_find_the_four_known_outliers(run, tmp_path):
 @pytest.mark.parametrize("kernel", [None, "rbf"])
 def test_verify_rejects_a_spoilt_model(kernel):
     compiled = cl.compile(spec_for(kernel=kernel, data={"holdout": 0.2}), *planted(n=20))
-    record = compiled.solve()._record
+    record = compiled.solve()._state
     claimed = record.result.relaxation
 
     def status(**changes):

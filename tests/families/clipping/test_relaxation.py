@@ -69,7 +69,7 @@ def test_it_is_the_relaxation_in_the_rows_indicators(base, kernel):
 def test_with_an_intercept_it_is_that_relaxation_at_the_regions_best_price():
     X, y = planted(n=9)
     model = solved(spec_for(strength=2), X, y)
-    saved = model._record.duals
+    saved = model._state.duals
     limits, price = InterceptRange(*saved["relaxation/range"]), saved["relaxation/dual"][-1]
     centred = X - X[saved["relaxation/central"] > 0].mean(axis=0)
     at = [

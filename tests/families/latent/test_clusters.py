@@ -63,7 +63,7 @@ def test_the_relaxation_is_that_of_peng_and_wei(solver, tmp_path):
     assert model.result.relaxation.rounded > 1.001 * expected
     assert compiled.to_cvxpy().solve(solver="CLARABEL") == pytest.approx(expected, rel=1e-6)
     compiled.export(tmp_path / "p.dat-s")
-    model._record.duals["pairs"][:] = 0.0
+    model._state.duals["pairs"][:] = 0.0
     assert compiled.verify(model).status == "inaccurate"
 
 
@@ -92,7 +92,7 @@ def test_separated_clusters_are_recovered(loss, keys):
     if model.exemplars is None:
         assert model.result.relaxation.gap <= 1e-4
         np.testing.assert_allclose(model.centres[0], X[:150][model.labels == 0].mean(axis=0))
-    model._record.predictor.clusters.centres[0] = model._record.predictor.clusters.centres[1]
+    model._state.predictor.clusters.centres[0] = model._state.predictor.clusters.centres[1]
     assert compiled.verify(model).status == "inaccurate"
 
 
@@ -183,7 +183,7 @@ def test_verify_rejects_clusters_that_are_not_those_judged(method, spoilt):
     spec = clusters(3, method=method)
     model = cl.solve(spec, X)
     assert cl.compile(spec, X).verify(model).status == "optimal"
-    record = model._record
+    record = model._state
     if spoilt == "labels":
         record.predictor.clusters.labels[0] = (record.predictor.clusters.labels[0] + 1) % 3
     elif spoilt == "centres":

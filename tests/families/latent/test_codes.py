@@ -294,6 +294,6 @@ def test_a_fit_that_copies_the_data_warns_but_a_path_does_not():
 
 def test_verify_rejects_a_model_that_would_code_by_another_loss():
     compiled = cl.compile(codes(), low_rank(12, 3, 2)[0])
-    record = (model := compiled.solve())._record
+    record = (model := compiled.solve())._state
     vars(record.predictor)["spec"] = record.spec.model_copy(update={"loss": cl.Absolute()})
     assert compiled.verify(model).status == "inaccurate"

@@ -256,7 +256,7 @@ def test_a_spoilt_model_or_dual_point_proves_nothing(loss):
     model.coef = model.coef * 1.1
     assert compiled.verify(model).status == "inaccurate"
     # Outputs that are no outputs would claim a higher bound.
-    duals, random = model._record.duals, np.random.default_rng(0)
+    duals, random = model._state.duals, np.random.default_rng(0)
     for key in ("loss", "loss/shares", "loss/parts", "loss/examples"):
         kept = duals[key]
         for spoilt in (kept * 3, kept + 1, random.permutation(kept), -kept):

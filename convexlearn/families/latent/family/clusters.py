@@ -18,8 +18,8 @@ from convexlearn.families.latent.certificate import FAILED
 from convexlearn.families.latent.family.base import LatentFamily
 from convexlearn.families.latent.predictor.clusters import (
     CentresPredictor,
-    Clusters,
     ClustersPredictor,
+    FittedClusters,
     KernelClustersPredictor,
 )
 from convexlearn.families.latent.problem.divergences import divergences, scores_for, touches_edge
@@ -127,7 +127,7 @@ class ClusteringFamily(LatentFamily[ProblemT, PointT]):
         self.with_strength(index, 1.0)
 
     @abstractmethod
-    def check_clusters(self, model: ModelState, clusters: Clusters) -> ClusterCheck:
+    def check_clusters(self, model: ModelState, clusters: FittedClusters) -> ClusterCheck:
         """Judge a model that has a label for each row, and as many clusters as the spec asks."""
 
     def recertify(self, model: ModelState) -> Recertified:
@@ -170,7 +170,7 @@ class ClusteringFamily(LatentFamily[ProblemT, PointT]):
         self,
         incumbent: Incumbent[PointT],
         proof: dict[str, Array],
-        clusters: Clusters,
+        clusters: FittedClusters,
         mixtures: Array,
         lengths: Array,
         objective_name: str,
@@ -225,6 +225,6 @@ def by_size(labels: Indices, weight: Array, count: int) -> Indices:
     return np.lexsort((firsts, -np.round(np.bincount(labels, weight / weight.sum(), count), 12)))
 
 
-def _clusters_of(model: ModelState) -> Clusters:
+def _clusters_of(model: ModelState) -> FittedClusters:
     assert isinstance(model.predictor, ClustersPredictor)
     return model.predictor.clusters

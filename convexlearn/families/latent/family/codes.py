@@ -21,7 +21,7 @@ from convexlearn.families.latent.certificate import certify_codes
 from convexlearn.families.latent.family.base import LatentFamily
 from convexlearn.families.latent.formulation.codes import CodedColumns, formulate_codes
 from convexlearn.families.latent.formulation.rows import prepare_latent
-from convexlearn.families.latent.predictor.codes import Codes, CodesPredictor, has_l1_codes
+from convexlearn.families.latent.predictor.codes import CodesPredictor, FittedCodes, has_l1_codes
 from convexlearn.families.latent.problem.cell_losses import JointLoss, ScaledLoss
 from convexlearn.families.latent.problem.reconstruction import CodesPoint, Reconstruction
 from convexlearn.families.latent.solvers import splitting
@@ -164,11 +164,11 @@ class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
             start=WarmStart(point),
         )
 
-    def _n_codes(self, fitted: Codes) -> int:
+    def _n_codes(self, fitted: FittedCodes) -> int:
         """Return how many codes a row gets: as many as the spec asks for, or as the fit found."""
         return self.spec.outputs.count or max(len(fitted.dictionary), 1)
 
-    def _schema_for(self, fitted: Codes) -> OutputSchema:
+    def _schema_for(self, fitted: FittedCodes) -> OutputSchema:
         if self.schema.kind != "codes":
             return self.schema
         return OutputSchema("codes", [f"code_{k + 1}" for k in range(self._n_codes(fitted))])
@@ -228,7 +228,7 @@ class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
         n, p = self.problem.shape
         return CodesPoint(np.zeros((n, 0)), np.zeros((0, p)), np.zeros(p), np.zeros((n, p)))
 
-    def _as_codes(self, point: CodesPoint) -> Codes:
+    def _as_codes(self, point: CodesPoint) -> FittedCodes:
         """Return the point as the model keeps it."""
         problem = self.problem
         (codes, atoms, bias, _) = point
@@ -241,7 +241,7 @@ class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
             if isinstance(part.inner if isinstance(part, ScaledLoss) else part, JointLoss):
                 intercept[span] -= intercept[span].mean()
         columns = self.columns
-        return Codes(
+        return FittedCodes(
             rows=columns.rows,
             offset=columns.offset,
             codes=codes,

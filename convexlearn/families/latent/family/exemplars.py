@@ -25,7 +25,7 @@ from convexlearn.families.latent.family.clusters import (
     weights_of_rows,
 )
 from convexlearn.families.latent.formulation.rows import prepare_latent
-from convexlearn.families.latent.predictor.clusters import Clusters
+from convexlearn.families.latent.predictor.clusters import FittedClusters
 from convexlearn.families.latent.problem import programs
 from convexlearn.families.latent.problem.clustering import Exemplars
 from convexlearn.families.latent.solvers import rounding
@@ -165,7 +165,7 @@ class ExemplarsFamily(ClusteringFamily[Exemplars, Array]):
         mixing_weights = mixing_weights[order]
         labels = np.argsort(order)[labels]
         spread = problem.reference / problem.weight.sum()
-        clusters = Clusters(
+        clusters = FittedClusters(
             rows, labels, np.zeros((k, 0)), np.log(mixing_weights), spread, T, rows[chosen]
         )
         picks = 1.0 * (np.arange(self.side)[:, None] == chosen)
@@ -180,7 +180,7 @@ class ExemplarsFamily(ClusteringFamily[Exemplars, Array]):
         empty = f"{clusters.sizes().count(0)} cluster(s) win no row. Lower `outputs.temperature`."
         return replace(outcome, caveats=[empty])
 
-    def check_clusters(self, model: ModelState, clusters: Clusters) -> ClusterCheck:
+    def check_clusters(self, model: ModelState, clusters: FittedClusters) -> ClusterCheck:
         outputs = self.spec.outputs
         rows = self.training.table.positions()
         T = clusters.temperature

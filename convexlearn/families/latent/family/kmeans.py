@@ -24,7 +24,7 @@ from convexlearn.families.latent.family.clusters import (
     weights_of_rows,
 )
 from convexlearn.families.latent.formulation.rows import prepare_latent
-from convexlearn.families.latent.predictor.clusters import Clusters
+from convexlearn.families.latent.predictor.clusters import FittedClusters
 from convexlearn.families.latent.problem import programs
 from convexlearn.families.latent.problem.clustering import KMeans, KMeansPoint
 from convexlearn.families.latent.solvers import kmeans, rounding
@@ -146,7 +146,7 @@ class KMeansFamily(ClusteringFamily[KMeans, KMeansPoint]):
         members = problem.members(labels)
         k = problem.count
         spread = problem.reference / problem.weight.sum()
-        clusters = Clusters(
+        clusters = FittedClusters(
             self.training.table.positions(), labels, np.zeros((k, 0)), np.zeros(k), spread
         )
         lengths = np.zeros(k)
@@ -159,7 +159,7 @@ class KMeansFamily(ClusteringFamily[KMeans, KMeansPoint]):
             incumbent, proof, clusters, members, lengths, "k-means objective", rounded
         )
 
-    def check_clusters(self, model: ModelState, clusters: Clusters) -> ClusterCheck:
+    def check_clusters(self, model: ModelState, clusters: FittedClusters) -> ClusterCheck:
         n = self.side
         none = np.zeros(0)
         factor, ridge, pairs = (model.duals.get(key, none) for key in ("factor", "ridge", "pairs"))

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Clusters:
+class FittedClusters:
     """The clusters that a fit found. The fields' names are keys of the model file."""
 
     # The positions in the data of the training rows, and their clusters.
@@ -66,7 +66,7 @@ class Clusters:
 class ClustersPredictor(Predictor):
     """What clusters have in common, whether their centres are written out or behind a kernel."""
 
-    clusters: Clusters
+    clusters: FittedClusters
 
     @property
     def predicts_in_parts(self) -> bool:
@@ -164,7 +164,7 @@ class ClustersPredictor(Predictor):
 
     @classmethod
     def from_state(cls, saved: SavedModel) -> Any:
-        clusters = Clusters(**saved_fields(saved, Clusters))
+        clusters = FittedClusters(**saved_fields(saved, FittedClusters))
         n_clusters = saved.schema.n_outputs
         if saved.has_nonlinear_kernel:
             clusters.check(n_clusters, width=0)

@@ -35,7 +35,7 @@ def has_l1_codes(spec: Spec) -> bool:
 
 
 @dataclass(frozen=True)
-class Codes:
+class FittedCodes:
     """The factorisation that a fit found. The fields' names are keys of the model file."""
 
     # The positions in the data of the rows that took part, and their offsets.
@@ -129,7 +129,7 @@ class CodesPredictor(Reconstructor):
     """Gives a row its codes, or in a transduction the targets that those reconstruct."""
 
     # Its intercept is the predictor's.
-    fitted: Codes
+    fitted: FittedCodes
 
     @property
     def _is_transductive(self) -> bool:
@@ -273,7 +273,7 @@ class CodesPredictor(Reconstructor):
 
     @classmethod
     def from_state(cls, saved: SavedModel) -> "CodesPredictor":
-        fitted = Codes(**saved_fields(saved, Codes))
+        fitted = FittedCodes(**saved_fields(saved, FittedCodes))
         if not set(fitted.gappy) <= set(saved.features.columns):
             raise ValueError("the gaps are in no column")
         fitted.check(saved.spec, saved.schema, len(saved.features.names))

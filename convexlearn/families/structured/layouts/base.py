@@ -45,7 +45,7 @@ class StructureLayout(ABC):
 
     def probabilities(self, table: Table, cells: Array, shared: Array) -> Array | None:
         """Return the marginals of `decode`. A subclass may find them alone more cheaply."""
-        return self.decode(table, cells, shared).chances
+        return self.decode(table, cells, shared).probabilities
 
     @abstractmethod
     def measure(

@@ -215,8 +215,8 @@ class Labelled(_OnGraphs):
                 for each in both
             )
             metrics["span_f1"] = f1(*spans)
-        if decoded.chances is not None:
-            of_truth = decoded.chances[np.arange(len(true)), true] * seen
+        if decoded.probabilities is not None:
+            of_truth = decoded.probabilities[np.arange(len(true)), true] * seen
             metrics["log_loss"] = -np.average(np.log(of_truth), weights=weight)
         return metrics
 
@@ -294,8 +294,8 @@ class Multilabel(_OnGraphs):
         true = truth.y > 0
         on = decoded.predictions == self._sides()[1]
         metrics = accuracies(table, true == on, weight) | {"f1": f1_of_signs(true, on, weight)}
-        if decoded.chances is not None:
-            logs = np.log(np.where(true, decoded.chances, 1 - decoded.chances))
+        if decoded.probabilities is not None:
+            logs = np.log(np.where(true, decoded.probabilities, 1 - decoded.probabilities))
             metrics["log_loss"] = -np.average(logs.mean(axis=1), weights=weight)
         return metrics
 

@@ -16,7 +16,7 @@ PARTS = slice(0, 1), slice(1, 40), slice(40, N)
 
 
 def merged_metrics(loss, labels, scores, y, weight, thresholds=None):
-    state = cl.solve({"loss": loss, "regularizer": "l2"}, np.ones((N, 1)), labels)._record
+    state = cl.solve({"loss": loss, "regularizer": "l2"}, np.ones((N, 1)), labels)._state
     with np.errstate(all="ignore"):
         sums = [
             metric_sums(
