@@ -29,7 +29,6 @@ STYLE = """
 .convexlearn .beside>*{min-width:0}
 .convexlearn .bar{display:block;width:9em;height:.75em;
  background:linear-gradient(#888,#888) center/1px 100% no-repeat}
-.convexlearn .bar.gauge{background:#8883}
 .convexlearn .bar i{display:block;height:100%;background:#2f6db5}
 .convexlearn .bar .below{background:#d9772b}
 .convexlearn .status{display:inline-block;padding:.1em .7em;border-radius:1em;font-weight:600;
@@ -104,19 +103,13 @@ def explained(name: str, meaning: str) -> Html:
     return joined([name, tag("small", meaning) if meaning else ""])
 
 
-def bar(fraction: float, signed: bool = True) -> Html:
-    """Return a bar that is this fraction of the longest.
-
-    If it is `signed`, it goes right or left from the middle.
-    """
-    longest = 50 if signed else 100
-    width = longest * abs(fraction) if abs(fraction) <= 1 else 0.0
-    style = f"width:{width:.1f}%"
-    if signed:
-        left = 50 - width if fraction < 0 else 50
-        style += f";margin-left:{left:.1f}%"
+def bar(fraction: float) -> Html:
+    """Return a bar that is this fraction of the longest, and goes right or left from the middle."""
+    width = 50 * abs(fraction) if abs(fraction) <= 1 else 0.0
+    left = 50 - width if fraction < 0 else 50
+    style = f"width:{width:.1f}%;margin-left:{left:.1f}%"
     filled = tag("i", class_="below" if fraction < 0 else "", style=style)
-    return tag("span", filled, class_="bar" if signed else "bar gauge")
+    return tag("span", filled, class_="bar")
 
 
 def for_notebook(*content: str) -> str:

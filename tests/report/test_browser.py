@@ -61,13 +61,10 @@ def test_names_are_text_everywhere(browser, tmp_path):
     assert "$x$" in page.locator("svg[aria-label='Fitted curve: $x$'] text").all_text_contents()
 
 
-def test_mathematics_is_laid_out_and_the_page_prints(browser, tmp_path):
+def test_the_formula_is_shown_and_the_page_prints(browser, tmp_path):
     cl.solve(SPECS / "diabetes_lasso.yaml", report=tmp_path / "r.html")
     page = opened(browser, tmp_path / "r.html")
-    above, below = (
-        each.bounding_box() for each in page.locator("mfrac").first.locator("> *").all()
-    )
-    assert above["y"] + above["height"] <= below["y"]
+    assert "‖w‖₁" in page.locator("#problem .formula").first.inner_text()
     dots = page.locator("svg[aria-label='Residuals'] g[clip-path] use")
     assert dots.count() == 110 and dots.first.bounding_box()["width"] > 1
     assert page.locator("nav").is_visible()

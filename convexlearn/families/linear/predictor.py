@@ -252,13 +252,18 @@ class LinearPredictor(FeaturePredictor):
 
     def edited(self, coef: Array | None, intercept: Entrywise, is_optimal: bool) -> Predictor:
         assert coef is not None
-        back = self.features.change_of_units(back=True)
-        if back is None:
+        reported_coef, reported_intercept = self.in_own_units(is_optimal)
+        if reported_coef is self.coef:
+            # They are reported as they were fitted.
             return replace(self, coef=coef, intercept=intercept)
         # Only the difference goes the way back, which would cost the whole many digits.
-        reported_coef, reported_intercept = self.in_own_units(is_optimal)
         step = coef - reported_coef
-        intercept = self.intercept + (intercept - reported_intercept) + back.constant @ step
+        intercept = self.intercept + (intercept - reported_intercept)
+        if not step.any():
+            return replace(self, intercept=intercept)
+        back = self.features.change_of_units(back=True)
+        assert back is not None
+        intercept = intercept + back.constant @ step
         return replace(self, coef=self.coef + back.matrix @ step, intercept=intercept)
 
     def charts(self) -> list[Chart]:
