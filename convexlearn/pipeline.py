@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import check_form
-from convexlearn.compiler.inputs.dataset import FitArguments, with_names
+from convexlearn.compiler.inputs.dataset import FitArguments
+from convexlearn.compiler.inputs.loading import with_names
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.solve_run import model_state_of, solve_conditions, with_caveats
 from convexlearn.compiler.task import load_split

@@ -1,18 +1,17 @@
 """From a spec and its rows as numbers to the problem that solvers get."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
+from convexlearn.arrays import Array, Mask, SparseMatrix
 from convexlearn.compiler.forms import selection_of
 from convexlearn.compiler.inputs.size_checks import check_sizes, check_target_size
 from convexlearn.compiler.inputs.weights import loss_weights
+from convexlearn.compiler.named_coefficients import NamedCoefficients, unnamed_coefficients
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Table
 from convexlearn.errors import SpecError, dotted
-from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.functions.piecewise import Piecewise
@@ -24,43 +23,6 @@ from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
 from convexlearn.problem.many_outputs import OutputTargets
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.spec import Spec, error_context, error_in
-
-
-@dataclass(frozen=True)
-class NamedCoefficients:
-    """The coefficients as a penalty sees them: found by the names of features and columns."""
-
-    features: Features
-    n_outputs: int
-    table: Table | None = None
-
-    @property
-    def is_fold(self) -> bool:
-        return self.features.is_fold
-
-    def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
-        return self.features.select(names, narrow)
-
-    def with_baselines(self, chosen: Indices) -> Indices:
-        return self.features.with_baselines(chosen)
-
-    def column_with_baseline(self, name: str) -> str | None:
-        return self.features.column_with_baseline(name)
-
-    def chains(self, names: Sequence[str] | None) -> list[Indices]:
-        from convexlearn.features.neighbours import chains
-
-        return chains(self.features, names)
-
-    def rises(self, column: str) -> SparseMatrix:
-        from convexlearn.features.curves import rises
-
-        if self.table is None:
-            raise SpecError("A matrix has no curves. Remove this constraint.")
-        return rises(self.features, column, self.table)
-
-    def by_source(self, chosen: Indices) -> list[Indices]:
-        return self.features.by_source(chosen)
 
 
 def formulate(
@@ -121,11 +83,6 @@ def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
     return [
         part for component in components for part in component.parts(unnamed_coefficients(k, k))
     ]
-
-
-def unnamed_coefficients(width: int, n_outputs: int) -> NamedCoefficients:
-    """Return coefficients whose features are known only by their positions."""
-    return NamedCoefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
 
 
 def _loss_terms(

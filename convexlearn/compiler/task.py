@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.compiler.inputs.dataset import Dataset, FitArguments, load_test, load_training
+from convexlearn.compiler.inputs.dataset import Dataset, FitArguments
 from convexlearn.compiler.inputs.feature_fitter import FeatureFitter, FittedFeatures, fit_features
+from convexlearn.compiler.inputs.loading import load_test, load_training
 from convexlearn.compiler.inputs.size_checks import bytes_to_fit, require_memory
 from convexlearn.compiler.inputs.targets import encode, fit_schema, is_two_sided, kind_of
 from convexlearn.expansions.base import Learner

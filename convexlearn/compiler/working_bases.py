@@ -9,8 +9,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.compiler.forms import selection_of
-from convexlearn.compiler.formulation import NamedCoefficients
 from convexlearn.compiler.inputs.feature_fitter import FeatureFitter, FittedFeatures
+from convexlearn.compiler.named_coefficients import NamedCoefficients
 from convexlearn.errors import dotted
 from convexlearn.expansions.base import Expansion, Powers
 from convexlearn.expansions.items import Window

@@ -1,7 +1,8 @@
 """Files, frames and arrays to typed columns."""
 
+from convexlearn.data.any_source import as_table
 from convexlearn.data.labels import Label, Levels, label_text, match_levels
-from convexlearn.data.memory import as_column, as_columns, as_table
+from convexlearn.data.memory import as_column, as_columns
 from convexlearn.data.table import Table
 
 __all__ = [

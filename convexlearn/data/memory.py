@@ -24,23 +24,11 @@ from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import ColumnFault
 from convexlearn.data.labels import Label, common_order, label_text
 from convexlearn.data.numerals import Notation
-from convexlearn.data.paths import is_on_disk
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
 _NUMERIC_KINDS = "biuf"
 _CONVERT = "Convert the column to real numbers, dates or text."
-
-
-def as_table(data: Any, source: str = "X") -> Table:
-    """Return the table in a file, or in any data in memory."""
-    if isinstance(data, Table):
-        return data
-    if is_on_disk(data):
-        from convexlearn.data.files import read_table
-
-        return read_table(data)
-    return from_memory(data, source)
 
 
 def from_memory(data: Any, source: str) -> Table:

@@ -4,7 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convexlearn.compiler.inputs.dataset import FitArguments, check_has_target, check_offset
+from convexlearn.compiler.inputs.dataset import FitArguments
+from convexlearn.compiler.inputs.loading import check_has_target, check_offset
 from convexlearn.data.memory import is_lazy
 from convexlearn.data.parts import empty_parts, part_files
 from convexlearn.data.paths import expand_home

@@ -5,13 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.dataset import (
-    Dataset,
-    FitArguments,
-    dialect_of,
-    in_order,
-    load_test,
-)
+from convexlearn.compiler.inputs.dataset import Dataset, FitArguments
+from convexlearn.compiler.inputs.loading import dialect_of, in_order, load_test
 from convexlearn.compiler.inputs.targets import fit_schema, kind_of
 from convexlearn.compiler.task import (
     EncodedRows,

@@ -5,13 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.inputs.dataset import (
-    Dataset,
-    FitArguments,
-    check_offset,
-    in_order,
-    load_labelled,
-)
+from convexlearn.compiler.inputs.dataset import Dataset, FitArguments
+from convexlearn.compiler.inputs.loading import check_offset, in_order, load_labelled
 from convexlearn.compiler.task import encode_rows
 from convexlearn.evaluation.measures import metrics_of
 from convexlearn.model.result import Evaluation

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.families.structured.formulation import StructuredCoordinates
+from convexlearn.features.coordinates import StructuredCoordinates
 from convexlearn.rewrite.lowering import ConicProgram
 from convexlearn.solvers.conic.bridge import write_in_cvxpy
 

@@ -87,3 +87,37 @@ class CellCoordinates(Coordinates):
 
     def from_user(self, w: Array, intercept: Entrywise) -> Array:
         return np.append(w, intercept - self.origin) if self.has_intercept else w.ravel()
+
+
+@dataclass(frozen=True)
+class StructuredCoordinates(Coordinates):
+    """w is the scaled coefficients row by row, any intercepts, and then the shared weights."""
+
+    k: int
+    n_shared: int
+    is_single: bool
+    # Whether a common shift of the intercepts changes nothing.
+    is_levelled: bool
+
+    def places(self) -> Indices:
+        return np.arange(len(self.scale) * self.k).reshape(-1, self.k)
+
+    def to_user(self, v: Array) -> tuple[Array, Entrywise]:
+        rows = v.reshape(-1, self.k)
+        p = len(self.scale)
+        W = rows[:p] / self.scale[:, None] + 0.0
+        intercept = rows[p] - self.centre @ W if self.has_intercept else np.zeros(self.k)
+        if self.is_levelled:
+            intercept = intercept - intercept.mean()
+        return (W[:, 0], float(intercept[0])) if self.is_single else (W, intercept)
+
+    def shared(self, v: Array) -> Array:
+        """Return the shared weights in v."""
+        return v[(len(self.scale) + self.has_intercept) * self.k :][: self.n_shared] + 0.0
+
+    def joined(self, w: Array, intercept: Entrywise, shared: Array) -> Array:
+        """Return the variables for a model's coefficients, intercept and shared weights."""
+        W = w.reshape(len(self.scale), self.k)
+        centred = intercept + self.centre @ W if self.has_intercept else np.zeros(0)
+        padding = np.zeros(-len(shared) % self.k)
+        return np.concatenate([(W * self.scale[:, None]).ravel(), centred, shared, padding])

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.formulation import NamedCoefficients, unnamed_coefficients
+from convexlearn.compiler.named_coefficients import NamedCoefficients, unnamed_coefficients
 from convexlearn.data import label_text
 from convexlearn.errors import dotted
 from convexlearn.features.operators import Selection

@@ -32,13 +32,13 @@ from convexlearn.families.structured.family import (
     StructuredFamily,
     SummedFamily,
 )
-from convexlearn.families.structured.formulation import StructuredCoordinates
 from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.layouts.choice import layout_for
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.solvers.lbfgs import LBFGS
 from convexlearn.families.structured.solvers.preferences import native_solvers
 from convexlearn.families.structured.solvers.proximal import Proximal
+from convexlearn.features.coordinates import StructuredCoordinates
 from convexlearn.features.fitted import Features
 from convexlearn.functions.conic import Need
 from convexlearn.model.capabilities import Truth

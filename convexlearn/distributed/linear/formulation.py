@@ -5,8 +5,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from convexlearn.compiler.formulation import NamedCoefficients, penalised_problem
+from convexlearn.compiler.formulation import penalised_problem
 from convexlearn.compiler.inputs.size_checks import LIMITS, are_usable, check_target_size
+from convexlearn.compiler.named_coefficients import NamedCoefficients
 from convexlearn.compiler.task import Task
 from convexlearn.distributed.linear.blocks import BlockBuilder, block_builder, loss_terms_on
 from convexlearn.distributed.linear.design_summary import DesignSummary, summarise_design

@@ -12,13 +12,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from convexlearn.compiler.inputs.dataset import (
-    Dataset,
-    FitArguments,
-    in_order,
-    labelled,
-    training_in,
-)
+from convexlearn.compiler.inputs.dataset import Dataset, FitArguments
+from convexlearn.compiler.inputs.loading import in_order, labelled, training_in
 from convexlearn.components.values import listed
 from convexlearn.data import Table, as_table
 from convexlearn.data.faults import NoRowsError

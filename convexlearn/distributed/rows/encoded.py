@@ -20,6 +20,7 @@ from convexlearn.data.parts import condensed_warnings
 from convexlearn.data.places import Places
 from convexlearn.distributed.cluster.tasks import gather, submit_each
 from convexlearn.distributed.rows.dataset import EmptyPartition, nonempty_positions
+from convexlearn.distributed.rows.metrics import distributed_metrics
 from convexlearn.model.capabilities import Truth
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import Inputs
@@ -69,8 +70,6 @@ class EncodedPartitions:
 
     def metrics(self, model: ModelState) -> dict[str, float | None]:
         """Return a model's metrics on these rows."""
-        from convexlearn.distributed.metrics import distributed_metrics
-
         return distributed_metrics(model, self)
 
     def absolute_sums(self) -> Array:

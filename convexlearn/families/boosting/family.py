@@ -30,8 +30,8 @@ from convexlearn.families.boosting.solvers.stump_kernel import (
     why_no_kernel_form,
 )
 from convexlearn.families.kernel.family import KernelFamily, intercept_is_finite, loss_only_view
+from convexlearn.families.kernel.formulation import loss_only_of
 from convexlearn.families.kernel.linear_form import with_any_kernel
-from convexlearn.families.kernel.loss_only import loss_only_of
 from convexlearn.families.kernel.saved_points import (
     arrays_of,
     holds_kernel_solution,

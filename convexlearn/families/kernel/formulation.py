@@ -8,13 +8,13 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.compiler.forms import selection_of
-from convexlearn.compiler.formulation import penalties_on_spectrum
+from convexlearn.compiler.formulation import loss_only_problem, penalties_on_spectrum
 from convexlearn.compiler.inputs.size_checks import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.data import Table
 from convexlearn.errors import DataError
 from convexlearn.families.kernel.factored import largest_rank
-from convexlearn.families.kernel.loss_only import loss_only_of
+from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.families.kernel.problem import KernelProblem
 from convexlearn.features.gram import Gram, pivoted_cholesky
 from convexlearn.kernels.base import Kernel, Points
@@ -204,3 +204,8 @@ def _semidefinite(
 def _stored(K: Array) -> Pairs:
     places = np.arange(len(K))
     return Computed((len(K), len(K)), lambda i, j: K[np.ix_(places[i], places[j])])
+
+
+def loss_only_of(spec: Spec, schema: OutputSchema, rows: EncodedRows) -> LossOnlyProblem:
+    """Return the spec's loss on these rows."""
+    return LossOnlyProblem(*loss_only_problem(spec, schema, rows), (len(rows.y), schema.n_outputs))

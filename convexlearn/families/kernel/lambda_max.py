@@ -7,9 +7,9 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import selection_of
-from convexlearn.compiler.formulation import unnamed_coefficients
+from convexlearn.compiler.named_coefficients import unnamed_coefficients
 from convexlearn.compiler.strengths import PathStart
-from convexlearn.families.kernel.loss_only import loss_only_of
+from convexlearn.families.kernel.formulation import loss_only_of
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.linear.null_fit import constant_fit
 from convexlearn.families.linear.threshold import threshold, under_square

@@ -8,13 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.compiler.formulation import loss_only_problem
-from convexlearn.compiler.task import EncodedRows
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.per_output import PerOutput
-from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.spec.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +85,3 @@ class LossOnlyProblem:
     def w_of(self, intercept: Entrywise) -> Array:
         """Return the variables that stand for this intercept."""
         return np.atleast_1d(intercept - self.coordinates.origin)[: self.problem.width]
-
-
-def loss_only_of(spec: Spec, schema: OutputSchema, rows: EncodedRows) -> LossOnlyProblem:
-    """Return the spec's loss on these rows."""
-    return LossOnlyProblem(*loss_only_problem(spec, schema, rows), (len(rows.y), schema.n_outputs))

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.compiler.family import ExplicitTask
-from convexlearn.compiler.formulation import NamedCoefficients, penalty_parts
+from convexlearn.compiler.formulation import penalty_parts
+from convexlearn.compiler.named_coefficients import NamedCoefficients
 from convexlearn.errors import dotted
 from convexlearn.functions.base import Function
 from convexlearn.functions.of_norm import OfNorm

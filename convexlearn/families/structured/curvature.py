@@ -6,9 +6,9 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import CurvatureTerms, LocalForm
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import duals_by_term
-from convexlearn.families.structured.formulation import StructuredCoordinates
 from convexlearn.families.structured.loss_over_parts import ThroughOracle
 from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.features.coordinates import StructuredCoordinates
 from convexlearn.features.operators import Selection
 from convexlearn.functions.curvature import General, Local
 from convexlearn.model.state import ModelState

@@ -13,7 +13,7 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import CurvatureTerms, LocalForm
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
-from convexlearn.compiler.inputs.dataset import in_order
+from convexlearn.compiler.inputs.loading import in_order
 from convexlearn.compiler.iterates import named_arrays
 from convexlearn.compiler.outcome import SolveResult, duals_by_term
 from convexlearn.compiler.strengths import (
@@ -41,7 +41,6 @@ from convexlearn.families.structured.description import (
 )
 from convexlearn.families.structured.factored import on_factor
 from convexlearn.families.structured.formulation import (
-    StructuredCoordinates,
     formulate_structured,
     structure_of,
     with_spec_penalties,
@@ -64,6 +63,7 @@ from convexlearn.families.structured.structures.base import StructuredOutputs
 from convexlearn.families.structured.structures.custom import CustomStructure
 from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.columns import Columns
+from convexlearn.features.coordinates import StructuredCoordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import singular_values
 from convexlearn.functions.conic import Need

@@ -1,14 +1,15 @@
 """From a spec and its examples to the structured problem, and between w and a model's weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.compiler.forms import entrywise_strengths
-from convexlearn.compiler.formulation import NamedCoefficients, penalty_parts
+from convexlearn.compiler.formulation import penalty_parts
 from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.named_coefficients import NamedCoefficients
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Table
 from convexlearn.errors import dotted
@@ -25,7 +26,7 @@ from convexlearn.families.structured.structures.base import Structure
 from convexlearn.families.structured.structures.f_measure import FMeasureSigns
 from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.columns import Columns
-from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.coordinates import StructuredCoordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
 from convexlearn.features.operators import Selection, Sparse
@@ -41,40 +42,6 @@ from convexlearn.spec.structured import LABELLED
 SHARED = "(pairs)"
 _MATRIX_NORMS = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
 _KINDS: dict[str, LossKind] = {"crf": "crf", "hard_margin": "hard"}
-
-
-@dataclass(frozen=True)
-class StructuredCoordinates(Coordinates):
-    """w is the scaled coefficients row by row, any intercepts, and then the shared weights."""
-
-    k: int
-    n_shared: int
-    is_single: bool
-    # Whether a common shift of the intercepts changes nothing.
-    is_levelled: bool
-
-    def places(self) -> Indices:
-        return np.arange(len(self.scale) * self.k).reshape(-1, self.k)
-
-    def to_user(self, v: Array) -> tuple[Array, Entrywise]:
-        rows = v.reshape(-1, self.k)
-        p = len(self.scale)
-        W = rows[:p] / self.scale[:, None] + 0.0
-        intercept = rows[p] - self.centre @ W if self.has_intercept else np.zeros(self.k)
-        if self.is_levelled:
-            intercept = intercept - intercept.mean()
-        return (W[:, 0], float(intercept[0])) if self.is_single else (W, intercept)
-
-    def shared(self, v: Array) -> Array:
-        """Return the shared weights in v."""
-        return v[(len(self.scale) + self.has_intercept) * self.k :][: self.n_shared] + 0.0
-
-    def joined(self, w: Array, intercept: Entrywise, shared: Array) -> Array:
-        """Return the variables for a model's coefficients, intercept and shared weights."""
-        W = w.reshape(len(self.scale), self.k)
-        centred = intercept + self.centre @ W if self.has_intercept else np.zeros(0)
-        padding = np.zeros(-len(shared) % self.k)
-        return np.concatenate([(W * self.scale[:, None]).ravel(), centred, shared, padding])
 
 
 def structure_of(layout: StructureLayout | None, examples: Dataset, rows: EncodedRows) -> Structure:

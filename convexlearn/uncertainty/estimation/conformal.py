@@ -6,8 +6,9 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.dataset import Dataset, in_order
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.holdout import split
+from convexlearn.compiler.inputs.loading import in_order
 from convexlearn.compiler.task import encode_rows
 from convexlearn.errors import SpecError
 from convexlearn.families.compiling import recompiled

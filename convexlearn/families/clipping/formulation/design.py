@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, dense, row_squares
-from convexlearn.compiler.formulation import NamedCoefficients, penalty_parts, unnamed_coefficients
+from convexlearn.compiler.formulation import penalty_parts
+from convexlearn.compiler.named_coefficients import NamedCoefficients, unnamed_coefficients
 from convexlearn.compiler.task import Task
 from convexlearn.families.clipping.problem import newton_system_size
 from convexlearn.features.columns import standardised

@@ -1,20 +1,24 @@
 """A model's metrics on rows that the workers hold, merged from those of the partitions."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.distributed.cluster.tasks import gather, submit_each
-from convexlearn.distributed.rows.encoded import EncodedPartition, EncodedPartitions
 from convexlearn.families.structured.layouts import tags
 from convexlearn.model.metrics import MetricSums, defined, metric_sums
 from convexlearn.model.state import ModelState
+
+if TYPE_CHECKING:
+    from convexlearn.distributed.rows.encoded import EncodedPartition, EncodedPartitions
 
 # The ROC curve has about this many thresholds. With no more rows than that, the AUC is exact.
 _THRESHOLDS = 2**16
