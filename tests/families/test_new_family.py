@@ -1,16 +1,9 @@
 """The manual's new family, added to a copy of the package, works with no other change."""
 
-import json
-import os
-import re
-import shutil
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
-from tests.conftest import ROOT, SPECS
+from tests.support.manual_edits import STACKLOSS, copy_with_example, run_on_copy
 
 USE = """
 import json
@@ -43,29 +36,12 @@ Path("found.json").write_text(json.dumps(found))
 
 
 def test_a_new_family_is_one_folder_its_registration_and_its_spec(tmp_path):
-    package = shutil.copytree(ROOT / "convexlearn", tmp_path / "convexlearn")
-    manual = (ROOT / "docs" / "families.md").read_text(encoding="utf-8")
-    (source,) = re.findall(r"```py\n(.*?)```", manual, re.S)
-    (package / "families" / "marginal").mkdir()
-    (package / "families" / "marginal" / "__init__.py").touch()
-    (package / "families" / "marginal" / "family.py").write_text(source, encoding="utf-8")
-    changes = re.findall(r"```diff\n (.*\n)\+(.*\n)```", manual)
-    touched = ("spec/spec.py", "families/compiling.py")
-    for name, (before, added) in zip(touched, changes, strict=True):
-        text = (package / name).read_text(encoding="utf-8")
-        (package / name).write_text(text.replace(before, before + added), encoding="utf-8")
-    rows = np.loadtxt(SPECS / "data" / "stackloss.csv", delimiter=",", skiprows=1)
-    np.savetxt(tmp_path / "rows.csv", rows, delimiter=",", header="a,b,c,y", comments="")
+    changed = "spec/spec.py", "families/compiling.py"
+    copy_with_example(tmp_path, "families.md", "An example", "families/marginal/family.py", changed)
+    found = run_on_copy(tmp_path, USE)
 
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    ended = subprocess.run(
-        [sys.executable, "-c", USE], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert ended.returncode == 0, ended.stderr
-
-    X, y = rows[:, :3], rows[:, 3]
+    X, y = STACKLOSS[:, :3], STACKLOSS[:, 3]
     fits = [np.linalg.lstsq(np.append(x, 500**0.5)[:, None], np.append(y, 0)) for x in X.T]
-    found = json.loads((tmp_path / "found.json").read_text())
     assert found["solvers"] == ["closed_form"] * 2
     assert found["statuses"] == ["optimal"] * 6
     assert found["verified"] == ["optimal", "inaccurate"]
