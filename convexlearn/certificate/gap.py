@@ -52,6 +52,7 @@ class Certificate:
     solution: Solution
     objective: float
     lower_bound: float
+    # Both are relative: to the size of the objective, and to the scale of the worst constraint.
     gap: float
     violation: float
     # The bound exceeds the objective by more than rounding and the violation explain.

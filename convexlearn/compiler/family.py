@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from convexlearn.compiler.strengths import PathStart, Scales
 from convexlearn.compiler.task import DataSplit, Task
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.functions.conic import Need
+from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.base import PointT, ProblemT, RouteSummary, Solver
@@ -38,13 +39,18 @@ class Recertified(NamedTuple):
     # Whether a minimiser is known to exist, and the model is what the certificate speaks of.
     holds: bool
     # The training rows' features times the coefficients, as certified. The model's own copy of the
-    # features must give the same.
+    # features must give the same. It is None unless the model has an `AffinePredictor`.
     products: Array | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
     """A task posed as a problem: how that is solved, proved and turned into a model."""
+
+    # The models that `recertify` can read. `verify` refuses any other.
+    predictor_type: ClassVar[type] = AffinePredictor
+    # Whether `distributed` can pose it on rows that workers hold. Otherwise Dask is refused.
+    runs_on_dask: ClassVar[bool] = False
 
     problem: ProblemT
     # The map between the problem's variables and the user's coefficients and intercept.

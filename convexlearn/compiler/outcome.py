@@ -24,6 +24,7 @@ class SolveResult:
     # Whether a minimiser is known to exist.
     attained: bool
     predictor: Predictor
+    # Vectors that the model file keeps, and that `recertify` gets back as `model.duals`.
     duals: dict[str, Array]
     found_by: SolverInfo
     certify_seconds: float

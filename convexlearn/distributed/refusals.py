@@ -2,6 +2,7 @@
 
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import BoostedExpansion
+from convexlearn.families.compiling import family_for
 from convexlearn.model.schema import Kind
 from convexlearn.spec.spec import Spec, error_in
 
@@ -42,6 +43,10 @@ def check_spec(spec: Spec) -> None:
         if any(isinstance(step, BoostedExpansion) for step in block.steps()):
             reason = "boosting searches all the rows for each new feature"
             raise refusal(spec, reason, "features", index, "expand", remedy="Use `spline`")
+    if outputs.is_matrix:
+        check_kind(spec, "matrix")
+    if not family_for(spec).runs_on_dask:
+        raise refusal(spec, "this kind of problem needs the rows in one place", "solve", "engine")
 
 
 def check_expansions(spec: Spec) -> None:

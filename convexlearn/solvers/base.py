@@ -13,6 +13,8 @@ from convexlearn.solvers.budget import Budget
 # A family's problem, and a primal point of it with a guess at the duals.
 ProblemT = TypeVar("ProblemT")
 PointT = TypeVar("PointT")
+# Why a general solver is chosen.
+NO_NATIVE_EDGE = "no native solver has an edge on this problem"
 
 
 class RouteSummary(NamedTuple):
@@ -30,7 +32,7 @@ class Solver(ABC, Generic[ProblemT, PointT]):
 
     name: str
     # Why the planner would put it first, and why it might not although it can.
-    rationale = "no native solver has an edge on this problem"
+    rationale = "it is the first route that can take this problem"
     drawback = "another route comes first"
     # False for an outside library, which `solver: native` rules out.
     is_native = True
@@ -139,6 +141,8 @@ class Adapter(Solver[ProblemT, PointT]):
 
     It goes by that solver's name. With none given, the planner chooses once the form is known.
     """
+
+    rationale = NO_NATIVE_EDGE
 
     def __init__(self, inner: ProblemSolver | None = None) -> None:
         self.inner = inner

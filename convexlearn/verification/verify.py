@@ -138,6 +138,8 @@ def _mismatch(model: ModelState, task: CompiledTask) -> str | None:
         return "the classes differ" if model.schema.classes else "the outputs differ"
     if np.any(model.intercept) and not task.spec.intercept:
         return "it has an intercept, and the spec has none"
+    if not isinstance(model.predictor, task.predictor_type):
+        return "it is the model of another kind of problem"
     return None
 
 

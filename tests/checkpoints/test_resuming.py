@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import convexlearn as cl
 from convexlearn.checkpoints import file
 from convexlearn.solvers.budget import Budget
 from convexlearn.tuning.scoring import Scorer
-from tests.conftest import SPECS
+from tests.conftest import ROOT, SPECS
 from tests.support.chain_cases import SPEC as CRF
 from tests.support.chain_cases import chains
 from tests.support.checkpoint_cases import (
@@ -248,3 +249,12 @@ def test_a_default_checkpoint_gives_way_to_what_has_its_name(run, tmp_path, is_f
     status, _, said = run("solve", SPECS / "engel.yaml", *flags)
     assert not status and "is left alone" in said
     assert mine.is_dir() if is_folder else mine.read_text() == "my notes"
+
+
+def test_a_checkpoint_of_format_1_is_resumed():
+    shutil.copy(ROOT / "tests" / "fixtures" / "format_1.checkpoint", KEPT)
+    rows = SPECS / "data/engel.csv"
+    result = cl.solve(ENGEL, rows, checkpoint=KEPT, resume=True).result
+    assert "Resumed from a checkpoint, with the solver's point." in result.notes
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(cl.solve(ENGEL, rows).result.objective)

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -191,3 +192,12 @@ def test_a_solver_is_at_most_five_frames_from_the_pipeline(monkeypatch):
     monkeypatch.setattr(solver, "solutions", watched)
     cl.solve({"loss": "squared", "regularizer": "l1"}, X, Y)
     assert callers.index("fit") < 5
+
+
+def test_a_model_is_never_proved_by_the_problem_of_another_family():
+    models = {case: compiled(case).solve() for case in CASES}
+    for case in CASES:
+        task = compiled(case)
+        for other in CASES.keys() - {case}:
+            with suppress(cl.DataError):
+                assert task.verify(models[other]).status == "inaccurate", (case, other)

@@ -24,7 +24,21 @@ model.save("model.zip")
 path = compiled.path(count=4)
 tuned = cl.solve({**spec, "regularizer": {"type": "l2", "strength": "auto"}}, "rows.csv")
 model.coef = 2 * model.coef
+refusals = []
+for change in (
+    {"loss": {"type": "squared", "reduction": "mean"}},
+    {"features": {"standardize": True}},
+    {"data": {"offset": "a"}},
+    {"data": {"weight": "a"}},
+    {"kernel": "rbf"},
+    {"solve": {"engine": "dask"}},
+):
+    try:
+        cl.solve(spec | change, "rows.csv")
+    except cl.SpecError as error:
+        refusals.append(str(error))
 found = {
+    "refusals": refusals,
     "solvers": [compiled.explain().solver, model.result.solver],
     "statuses": [each.result.status for each in (model, tuned, *path)],
     "verified": [compiled.verify(each).status for each in ("model.zip", model)],
@@ -47,3 +61,6 @@ def test_a_new_family_is_one_folder_its_registration_and_its_spec(tmp_path):
     assert found["verified"] == ["optimal", "inaccurate"]
     assert found["objectives"] == pytest.approx([sum(fit[1][0] for fit in fits) / 2] * 2)
     assert found["predictions"] == pytest.approx(X @ [fit[0][0] for fit in fits])
+    *of_spec, of_dask = found["refusals"]
+    assert ["It takes only" in message for message in of_spec] == [True] * 5
+    assert "does not run on Dask" in of_dask

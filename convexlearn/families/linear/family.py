@@ -76,6 +76,8 @@ class LinearStart(WarmStart[Solution]):
 class LinearFamily(Family[Problem, Solution], ExplicitSearch):
     """A linear model, which the solvers of the explicit form take as it is."""
 
+    runs_on_dask = True
+
     # On a path, the regularizer that varies and the task as it was last formulated.
     _path_base: tuple[int, Self] | None = field(default=None, repr=False)
 

@@ -198,6 +198,8 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
 class StructuredFamily(SummedFamily):
     """A structured problem whose examples are in memory, so that any one can be decoded."""
 
+    runs_on_dask = True
+
     problem: StructuredProblem
 
     @classmethod

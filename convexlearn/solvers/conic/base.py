@@ -17,7 +17,7 @@ from convexlearn.arrays import Array
 from convexlearn.functions.conic import Need
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.footprint import too_large
-from convexlearn.solvers.base import ProblemSolver
+from convexlearn.solvers.base import NO_NATIVE_EDGE, ProblemSolver
 from convexlearn.solvers.budget import Budget
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ class ConicSolver(ProblemSolver):
     accuracies: tuple[float, ...]
     # Whether it holds a dense matrix on the entries of each semidefinite cone.
     factorises_cones = True
+    rationale = NO_NATIVE_EDGE
     is_native = False
     forms: tuple[str, ...] = ("primal", "dual")
     # Its last answer, if it keeps one. A `start` lacks the program's own variables, so a solver

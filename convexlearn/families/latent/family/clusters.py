@@ -102,6 +102,8 @@ def weights_of_rows(task: Task) -> Array:
 class ClusteringFamily(LatentFamily[ProblemT, PointT]):
     """A convex relaxation of clustering, from which the clusters are rounded."""
 
+    predictor_type = ClustersPredictor
+
     # Each row as a centre; with a kernel, its k(x, x).
     centres: Any
     kept_space: Array | None

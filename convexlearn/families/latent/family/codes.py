@@ -51,6 +51,8 @@ DEGENERATE = (
 class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
     """A reconstruction of the features, and in a transduction of the labels beside them."""
 
+    predictor_type = CodesPredictor
+
     columns: CodedColumns
     # On a path a rank of zero, or an exact fit, is no surprise.
     is_on_path: bool = False
