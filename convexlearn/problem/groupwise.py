@@ -117,7 +117,9 @@ class Groupwise:
         """
         size = np.abs(G)
         if self.has_bounds:
-            size *= np.where(G > 0, self.lower < 0, self.upper > 0)
+            # A gradient that presses a feature against its bound holds it there.
+            can_move = np.where(G > 0, self.lower < 0, self.upper > 0)
+            size = np.where(can_move, size, -size)
         scores = ((size[0] if len(G) == 1 else size.max(axis=0)) - self.l1) / level
         return (
             np.where(self.weight > 0, self._group_dual_norms(G) - 1, scores)

@@ -96,7 +96,9 @@ def compress(problem: Problem) -> Rewritten | None:
     """Return a tall least-squares problem on a triangle, or None for any other problem."""
     p = problem.width
     design = problem.per_output
-    if problem.is_distributed or not as_quadratic(problem.loss) or not _is_tall(problem):
+    if problem.is_distributed or not all(as_quadratic(block.function) for block in problem.blocks):
+        return None
+    if not _is_tall(problem):
         return None
     operators = [block.operator for block in problem.blocks]
     weights, targets = zip(*map(squares_of, problem.blocks), strict=True)

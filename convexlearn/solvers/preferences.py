@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from convexlearn.features.operators import Dense
+from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.normal import LARGEST_FACTOR, space_of
-from convexlearn.problem.terms import Problem, Solution
+from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import LazyRoutes, ProblemSolver, Solver
 from convexlearn.solvers.registry import CONIC, DISTRIBUTED_SOLVERS, NATIVE, SOLVERS
@@ -32,7 +33,15 @@ _LARGEST_CONIC_RESERVE = 20_000_000
 _LARGEST_CONE_RESERVE = 50e6
 ONLY_CONIC = "a term written in CVXPY needs a conic solver"
 # These serve only where a rule below asks for them.
-_ON_REQUEST = "coordinate_descent", "dual_coordinate", "quasi_newton", "subsample", "working_set"
+_ON_REQUEST = (
+    "coordinate_descent",
+    "dual_coordinate",
+    "quasi_newton",
+    "subsample",
+    "working_set",
+    "multipliers",
+    "strength_search",
+)
 # These take nearly anything, and are seldom the fastest.
 _ALL_PURPOSE = "proximal_gradient", "augmented_lagrangian"
 
@@ -187,6 +196,8 @@ def _specialists(problem: Problem, warm: bool) -> list[ProblemSolver]:
     if design.k > 1 and 8 * problem.n_rows < design.n * design.k:
         # Each row is one task's, and these methods would compute all tasks' scores for it.
         return chosen
+    if not design.is_tiny and any(_is_coupling(term) for term in problem.penalties):
+        chosen += _around_constraints(problem, design)
     is_worth_numba = warm or not design.is_tiny
     penalty = groupwise(problem)
     if isinstance(penalty, Groupwise) and _is_selective(penalty, design):
@@ -213,6 +224,49 @@ def _specialists(problem: Problem, warm: bool) -> list[ProblemSolver]:
     elif design.n >= max(3000 * design.p, 80_000) and not problem.loss.smooth:
         chosen += _able(problem, ["subsample"])
     return chosen
+
+
+def _is_coupling(term: Term) -> bool:
+    return term.function.is_constraint and not term.is_bound
+
+
+def _around_constraints(problem: Problem, design: _DesignSize) -> list[ProblemSolver]:
+    """Return a solver that prices the constraints, if a fast route takes the rest."""
+    from convexlearn.problem.coupling import coupling_constraints, is_euclidean, norm_balls, without
+    from convexlearn.solvers.native.multipliers import INNER_SOLVERS, Multipliers
+    from convexlearn.solvers.native.strength_search import StrengthSearch
+
+    search = StrengthSearch(_fast_route)
+    if search.why_unsupported(problem) is None:
+        is_wide = design.p > _NARROW
+        is_large = design.stored >= _LARGE
+        if design.k > 1:
+            # Proximal gradients are as fast, unless few of many features matter.
+            pays = is_wide and is_large and not is_euclidean(norm_balls(problem)[0])
+        else:
+            # Narrow least squares compress to a small conic program.
+            pays = is_wide or (is_large and not as_quadratic(problem.loss))
+        return [search] if pays else []
+    # On narrow data the interior-point method takes the constraints at no further cost.
+    if design.p <= _NARROW or not _can_take("multipliers", problem):
+        return []
+    relaxed = without(problem, coupling_constraints(problem))
+    penalty = groupwise(relaxed)
+    assert isinstance(penalty, Groupwise)
+    inner = next(iter(_specialists(relaxed, warm=True)), None)
+    if inner is None and penalty.has_bounds and design.p > design.n:
+        # Bounds at zero select features as `l1` does, once the sum of the coefficients is priced.
+        inner = _coordinate_descent(relaxed, penalty, design, is_worth_numba=True)
+    return [Multipliers(inner)] if inner is not None and inner.name in INNER_SOLVERS else []
+
+
+def _fast_route(problem: Problem) -> ProblemSolver | None:
+    """Return the first route, unless it is one that would take a ball just as quickly."""
+    needs_cones = any(isinstance(term.function, OfNorm) for term in problem.terms)
+    if needs_cones and not problem.loss.has_gradient:
+        return None
+    first = next(iter(preferred_solvers(problem, warm=True)), None)
+    return first if first and first.is_native and first.name not in _ALL_PURPOSE else None
 
 
 def _is_selective(penalty: Groupwise, design: _DesignSize) -> bool:

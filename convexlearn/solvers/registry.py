@@ -21,6 +21,8 @@ NATIVE = {
     "augmented_lagrangian": "native.augmented_lagrangian.AugmentedLagrangian",
     "subsample": "native.subsample.Subsample",
     "working_set": "native.working_set.WorkingSet",
+    "multipliers": "native.multipliers.Multipliers",
+    "strength_search": "native.strength_search.StrengthSearch",
 }
 CONIC = {
     "clarabel": "conic.clarabel.Clarabel",

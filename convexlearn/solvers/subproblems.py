@@ -4,17 +4,22 @@ import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, Certified, certify_subproblem
-from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.attempts import prepare
 from convexlearn.solvers.base import ProblemSolver, Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.polish.candidates import candidates
+from convexlearn.solvers.polish.confinement import confined
 from convexlearn.solvers.registry import SOLVERS
 from convexlearn.solvers.search import Incumbent, Searchable, search, start_at
 
 # Between them these take any subproblem. They are in order of preference.
 GENERAL_SOLVERS = "interior_point", "clarabel", "augmented_lagrangian"
+_ROUGH = 1e-6
 
 
 def first_able(problem: Problem, names: Sequence[str] = GENERAL_SOLVERS) -> ProblemSolver:
@@ -83,3 +88,37 @@ def solve_roughly(
             solver.solutions(rewritten.problem, solver.tolerance_for(accuracy), budget), None
         )
     return solution and rewritten.postsolve(solution)
+
+
+def solve_by(
+    solver: ProblemSolver, problem: Problem, start: Solution | None, accuracy: float, budget: Budget
+) -> tuple[Solution | None, bool]:
+    """Return a solver's answer, unpolished, and whether its plain gap is about this small.
+
+    A rough answer is taken on trust, since checking it may cost more than finding it.
+    """
+    rewritten = solver.rewrite(problem)
+    solver = solver.warmed(start and rewritten.map_start(start))
+    answer = None
+    with budget.nested():
+        tolerance = solver.tolerance_for(accuracy / 10) if solver.needs_polish else accuracy
+        for solution in solver.solutions(rewritten.problem, tolerance, budget):
+            answer = rewritten.postsolve(solution)
+            answer = replace(answer, w=confined(problem, answer.w))
+            if budget.spent:
+                break
+            if accuracy > _ROUGH:
+                return answer, True
+            if certify_subproblem(problem, answer, 2 * accuracy).gap <= 2 * accuracy:
+                return answer, True
+    return answer, False
+
+
+def some_slope(block: Term, unit: float) -> Array:
+    """Return about a subgradient of the loss, where all coefficients are zero."""
+    z = np.array(np.broadcast_to(block.shift, block.operator.shape[0]))
+    function = block.function
+    if function.has_gradient:
+        return function.local(z).slope
+    steepest = max(float(np.max(np.abs(end))) for end in function.dual_box())
+    return function.envelope(z, 100 * steepest / unit).slope

@@ -17,7 +17,7 @@ from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.subproblems import solve_roughly, solve_subproblem
+from convexlearn.solvers.subproblems import solve_roughly, solve_subproblem, some_slope
 
 _MOST_ROUNDS = 100
 _FIRST_SIZE = 100
@@ -90,7 +90,7 @@ class _Iterate:
         self.dropped = np.zeros(p)
         self.is_warm = start is not None
         if start is None:
-            self._price([_some_slope(block, problem.score_unit) for block in problem.blocks])
+            self._price([some_slope(block, problem.score_unit) for block in problem.blocks])
         else:
             self._price(start.duals[: len(problem.blocks)])
 
@@ -134,16 +134,6 @@ class _Iterate:
     def solution(self) -> Solution:
         w = self.W.ravel()
         return Solution(w, self.duals + penalty_duals(self.problem, w, self.G.ravel()))
-
-
-def _some_slope(block: Term, unit: float) -> Array:
-    """Return about a subgradient of the loss, where all coefficients are zero."""
-    z = np.array(np.broadcast_to(block.shift, block.operator.shape[0]))
-    function = block.function
-    if function.has_gradient:
-        return function.local(z).slope
-    steepest = max(float(np.max(np.abs(end))) for end in function.dual_box())
-    return function.envelope(z, 100 * steepest / unit).slope
 
 
 def _on_features(problem: Problem, penalty: Groupwise, features: Indices) -> Problem:

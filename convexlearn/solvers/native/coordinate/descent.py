@@ -141,7 +141,7 @@ class _Iterate:
         operators = [self.outputs.base] if self.outputs else [b.operator for b in problem.blocks]
         self.designs = [each for each in operators if isinstance(each, Explicit)]
         self.is_coupled = isinstance(self.outputs, Contrasts)
-        self.is_quadratic = as_quadratic(problem.loss) is not None
+        self.is_quadratic = all(as_quadratic(block.function) for block in problem.blocks)
         # Whether the rows' curvatures change only by a common factor.
         self.has_fixed_curvature = self.is_quadratic or is_length(problem.loss)
         self.damping = _LEAST_DAMPING
