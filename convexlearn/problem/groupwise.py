@@ -150,7 +150,7 @@ class Groupwise:
         return self.over_groups(used.astype(float)) > 0 if self.has_groups else used
 
 
-def _radius(function: Function) -> float | None:
+def norm_strength(function: Function) -> float | None:
     """Return β if the function is β times `l1` or a sum of Euclidean norms, or else None."""
     if isinstance(function, OfNorm) and isinstance(function.norm, GroupNorm):
         function = function.outer
@@ -197,7 +197,7 @@ def _gathered(problem: Problem) -> Groupwise | str:
             least, most = function.interval(k * len(scale))
             np.maximum.at(lower, features, least[::k] / scale)
             np.minimum.at(upper, features, most[::k] / scale)
-        elif (radius := _radius(function)) is None:
+        elif (radius := norm_strength(function)) is None:
             return refusal
         elif isinstance(function, OfNorm):
             assert isinstance(function.norm, GroupNorm)
@@ -239,7 +239,7 @@ def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:
             assert isinstance(function.norm, GroupNorm)
             sizes = function.norm.sizes
             lengths = np.sqrt(np.add.reduceat(z * z, np.cumsum(sizes) - sizes)).repeat(sizes)
-            np.divide(z * (_radius(function) or 0.0), lengths, out=alpha, where=lengths > 0)
+            np.divide(z * (norm_strength(function) or 0.0), lengths, out=alpha, where=lengths > 0)
         elif isinstance(function, Piecewise):
             alpha *= np.any([piece.residual(z) >= 0 for piece in function.pieces], axis=0)
         duals[term] = alpha

@@ -207,6 +207,14 @@ def _specialists(problem: Problem, warm: bool) -> list[ProblemSolver]:
             is_large = design.stored >= _LARGE
             return [descent, *_by_columns(problem, design)] if is_large else [descent]
         chosen += _by_columns(problem, design)
+    elif (
+        isinstance(penalty, str)
+        and problem.loss.smooth
+        and design.is_dense
+        and design.p >= 4 * design.n
+    ):
+        # The norms may overlap. On other data a few subproblems cost more than the whole.
+        chosen += _by_columns(problem, design)
     if is_worth_numba and _can_take("dual_coordinate", problem):
         from convexlearn.solvers.native.dual.coordinate import DualCoordinate
 
@@ -252,9 +260,9 @@ def _around_constraints(problem: Problem, design: _DesignSize) -> list[ProblemSo
         return []
     relaxed = without(problem, coupling_constraints(problem))
     penalty = groupwise(relaxed)
-    assert isinstance(penalty, Groupwise)
     inner = next(iter(_specialists(relaxed, warm=True)), None)
-    if inner is None and penalty.has_bounds and design.p > design.n:
+    is_wide = design.p > design.n
+    if inner is None and is_wide and isinstance(penalty, Groupwise) and penalty.has_bounds:
         # Bounds at zero select features as `l1` does, once the sum of the coefficients is priced.
         inner = _coordinate_descent(relaxed, penalty, design, is_worth_numba=True)
     return [Multipliers(inner)] if inner is not None and inner.name in INNER_SOLVERS else []

@@ -66,21 +66,29 @@ class _Subproblem(Searchable[Problem, Solution]):
 
 
 def solve_subproblem(
-    problem: Problem, start: Solution | None, tolerance: float, budget: Budget
+    problem: Problem,
+    start: Solution | None,
+    tolerance: float,
+    budget: Budget,
+    names: Sequence[str] = GENERAL_SOLVERS,
 ) -> Certificate | None:
     """Return the best polished point of the first able solver, or None if it offers nothing."""
     space = _Subproblem(problem, prepare(problem))
-    solver = first_able(space.prepared.problem)
+    solver = first_able(space.prepared.problem, names)
     with budget.nested():
         best = search(space, [solver], tolerance, budget, start_at(start)).leader
     return best and best.certificate
 
 
 def solve_roughly(
-    problem: Problem, start: Solution | None, accuracy: float, budget: Budget
+    problem: Problem,
+    start: Solution | None,
+    accuracy: float,
+    budget: Budget,
+    names: Sequence[str] = GENERAL_SOLVERS,
 ) -> Solution | None:
     """Return a point with about this gap, unpolished and unproved, or None if there is none."""
-    solver = first_able(problem)
+    solver = first_able(problem, names)
     rewritten = solver.rewrite(problem)
     solver = solver.warmed(start and rewritten.map_start(start))
     with budget.nested():

@@ -1,4 +1,5 @@
-"""Column generation: any loss with `Groupwise` penalties that set coefficients to zero.
+"""Column generation: any loss, with `Groupwise` penalties or overlapping norms that set
+coefficients to zero.
 
 Another solver fits a few features. Its duals show which of the others would leave zero, and those
 that violate their optimality conditions most join, until there are none.
@@ -14,15 +15,24 @@ from convexlearn.arrays import Array, Indices, total
 from convexlearn.features.operators import Explicit, as_operator
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
+from convexlearn.problem.overlapping import is_sum_of_norms
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.subproblems import solve_roughly, solve_subproblem, some_slope
+from convexlearn.solvers.native.overlapping_pricing import OverlappingIterate
+from convexlearn.solvers.subproblems import (
+    GENERAL_SOLVERS,
+    solve_roughly,
+    solve_subproblem,
+    some_slope,
+)
 
 _MOST_ROUNDS = 100
 _FIRST_SIZE = 100
 # Rounds are solved roughly until no feature that is left out has a larger `entry_score` than this.
 _NEARLY = 0.02
+# Under norms that overlap, these are far faster than Clarabel on a smooth loss.
+_FOR_SMOOTH_LOSSES = "interior_point", "augmented_lagrangian"
 
 
 class WorkingSet(ProblemSolver):
@@ -39,23 +49,27 @@ class WorkingSet(ProblemSolver):
             return "the loss is a constraint, which a few features may be unable to meet"
         penalty = groupwise(problem)
         if isinstance(penalty, str):
-            return penalty
+            return None if is_sum_of_norms(problem) else penalty
         return None if penalty.threshold.any() else "no penalty sets coefficients to zero"
 
     def rewrite(self, problem: Problem) -> Rewritten:
         return Rewritten(problem, steps=["Solve on a growing set of the features."])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate = _Iterate(problem, self.start)
+        overlaps = isinstance(groupwise(problem), str)
+        iterate = (OverlappingIterate if overlaps else _Iterate)(problem, self.start)
+        names = _FOR_SMOOTH_LOSSES if problem.loss.smooth and overlaps else GENERAL_SOLVERS
         goal = 0.3 * tolerance
         worst_outside = 1.0 if self.start is None else 0.1
         for _ in range(_MOST_ROUNDS):
             subproblem, start = iterate.next_subproblem()
             proved = None
             if worst_outside > _NEARLY:
-                solution = solve_roughly(subproblem, start, 0.01 * min(worst_outside, 0.1), budget)
+                solution = solve_roughly(
+                    subproblem, start, 0.01 * min(worst_outside, 0.1), budget, names
+                )
             else:
-                proved = solve_subproblem(subproblem, start, goal, budget)
+                proved = solve_subproblem(subproblem, start, goal, budget, names)
                 solution = None if proved is None else proved.solution
             if solution is None:
                 return

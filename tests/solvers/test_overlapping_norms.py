@@ -1,0 +1,54 @@
+"""Working sets under norms that share coefficients, against the problem written in CVXPY."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import convexlearn as cl
+from tests.support.cases import data_for, fit
+from tests.support.cvxpy_check import check
+
+P = 320
+L1 = {"type": "l1", "strength": 2}
+FUSED = {"type": "total_variation", "strength": 2}
+SIXES = [[f"x{j}" for j in range(first, min(first + 6, P))] for first in range(0, P - 2, 4)]
+OVERLAPPING = {"type": "group_l2", "strength": 4, "groups": SIXES}
+REGULARIZERS = {
+    "fused": [L1, FUSED],
+    "trend": [L1, FUSED | {"order": 2}],
+    "fused_ridge": [L1, FUSED, {"type": "l2", "strength": 0.5}],
+    "groups": [OVERLAPPING],
+    "sparse_groups": [OVERLAPPING, {"type": "l1", "weights": [0, 0] + [1] * (P - 2)}],
+}
+
+
+def wide(loss):
+    X, y = data_for(loss, 0, 40, P)
+    return X * (np.random.default_rng(0).random(X.shape) < 0.7), y
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("regularizer", REGULARIZERS)
+@pytest.mark.parametrize("loss", ["squared", "logistic", "absolute"])
+@pytest.mark.grid
+def test_a_working_set_reaches_the_optimum(loss, regularizer, layout):
+    X, y = wide(loss)
+    spec = {"loss": loss, "regularizer": REGULARIZERS[regularizer]}
+    check(spec, X, y, ["working_set"], layout(X), weight=1.0 + np.arange(len(y)) % 3)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_strong_penalty_leaves_exact_zeros(intercept):
+    strong = [L1 | {"strength": 1e5}, FUSED]
+    model = fit({"loss": "squared", "regularizer": strong, "intercept": intercept}, *wide("huber"))
+    assert model.result.solver == "working_set"
+    assert not model.coef.any()
+
+
+def test_a_path_agrees_with_single_fits():
+    X, y = wide("squared")
+    spec = {"loss": "squared", "regularizer": [L1, FUSED]}
+    path = cl.solve_path(spec, X, y, strengths=[8, 4, 2])
+    assert [result.status for result in path.results] == ["optimal"] * 3
+    alone = fit(spec, X, y, solver="clarabel").result
+    assert path.results[-1].objective == pytest.approx(alone.objective, rel=2e-6)
