@@ -207,13 +207,7 @@ def _specialists(problem: Problem, warm: bool) -> list[ProblemSolver]:
             is_large = design.stored >= _LARGE
             return [descent, *_by_columns(problem, design)] if is_large else [descent]
         chosen += _by_columns(problem, design)
-    elif (
-        isinstance(penalty, str)
-        and problem.loss.smooth
-        and design.is_dense
-        and design.p >= 4 * design.n
-    ):
-        # The norms may overlap. On other data a few subproblems cost more than the whole.
+    elif isinstance(penalty, str) and _suits_overlapping_working_set(problem, design):
         chosen += _by_columns(problem, design)
     if is_worth_numba and _can_take("dual_coordinate", problem):
         from convexlearn.solvers.native.dual.coordinate import DualCoordinate
@@ -232,6 +226,12 @@ def _specialists(problem: Problem, warm: bool) -> list[ProblemSolver]:
     elif design.n >= max(3000 * design.p, 80_000) and not problem.loss.smooth:
         chosen += _able(problem, ["subsample"])
     return chosen
+
+
+def _suits_overlapping_working_set(problem: Problem, design: _DesignSize) -> bool:
+    """Return whether a few subproblems under norms that overlap cost less than the whole."""
+    is_wide = design.p >= 4 * design.n and design.stored >= 50_000
+    return problem.loss.smooth and design.is_dense and is_wide
 
 
 def _is_coupling(term: Term) -> bool:

@@ -40,7 +40,8 @@ def test_a_working_set_reaches_the_optimum(loss, regularizer, layout):
 @pytest.mark.parametrize("intercept", [True, False])
 def test_a_strong_penalty_leaves_exact_zeros(intercept):
     strong = [L1 | {"strength": 1e5}, FUSED]
-    model = fit({"loss": "squared", "regularizer": strong, "intercept": intercept}, *wide("huber"))
+    spec = {"loss": "squared", "regularizer": strong, "intercept": intercept}
+    model = fit(spec, *data_for("squared", 0, 60, 900))
     assert model.result.solver == "working_set"
     assert not model.coef.any()
 
@@ -48,7 +49,7 @@ def test_a_strong_penalty_leaves_exact_zeros(intercept):
 def test_a_path_agrees_with_single_fits():
     X, y = wide("squared")
     spec = {"loss": "squared", "regularizer": [L1, FUSED]}
-    path = cl.solve_path(spec, X, y, strengths=[8, 4, 2])
+    path = cl.solve_path(spec | {"solve": {"solver": "working_set"}}, X, y, strengths=[8, 4, 2])
     assert [result.status for result in path.results] == ["optimal"] * 3
     alone = fit(spec, X, y, solver="clarabel").result
     assert path.results[-1].objective == pytest.approx(alone.objective, rel=2e-6)
