@@ -97,6 +97,7 @@ def bench(
     partitioned Parquet parts on Dask: time, traffic, and data beyond the workers' memory.
     first_run   Each example spec from the shell, with nothing compiled yet.
     tuning      Cross-validated lasso and logistic regression, against scikit-learn's.
+    combinations  Constraints and overlapping norms, beside their plain neighbours.
     startup     Whole commands, against importing NumPy and CVXPY.
     speed       Five losses at 20,000 x 50, against CVXPY with each open solver.
     lowering    Arrays to conic matrices, against each of CVXPY's backends.

@@ -11,6 +11,7 @@ from solvers_bench.problems.base import STRUCTURED_TARGET, TARGET, Problem
 from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK
 from solvers_bench.problems.user_specs import from_file
 from solvers_bench.suites import side_by_side
+from solvers_bench.suites.combinations import combinations
 from solvers_bench.suites.comparison import compare
 from solvers_bench.suites.coverage import coverage
 from solvers_bench.suites.partitioned import partitioned
@@ -76,6 +77,7 @@ _OTHERS = (
     side_by_side.svm,
     side_by_side.quantile,
     tuning,
+    combinations,
     side_by_side.accuracy,
     side_by_side.ocr,
     side_by_side.structures,

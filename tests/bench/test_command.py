@@ -59,6 +59,12 @@ def test_a_suite_is_reported_and_resumed():
     assert theirs[0] in report_in(folder)["runs"]
 
 
+def test_a_combination_is_timed_beside_its_neighbour():
+    printed = bench("combinations", "--only", "wide-l1-ball", "--rows", 200).stdout
+    assert "| wide-l1-ball | strength_search | optimal |" in printed
+    assert "wide-simplex" not in printed
+
+
 def test_the_module_takes_the_same_flags():
     flags = "--only huber --rows 150 --threads 1 --time-limit 30 --memory-limit 4 --json out.json"
     command = [sys.executable, "-m", "solvers_bench", "speed", *flags.split()]

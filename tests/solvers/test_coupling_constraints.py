@@ -71,6 +71,20 @@ def test_a_ball_and_an_equation_compose():
     assert fit(spec, X, y).result.solver == "strength_search"
 
 
+@pytest.mark.parametrize("constraint", [ball("l1", 1), *LINEAR["binding"], *LINEAR["equation"]])
+def test_the_price_of_a_constraint_is_clarabels(constraint):
+    spec = {
+        "loss": "huber",
+        "regularizer": {"type": "l1", "strength": 3},
+        "constraints": constraint,
+    }
+    ours, theirs = (fit(spec, *wide("huber"), solver=name) for name in ("auto", "clarabel"))
+    assert ours.result.solver in ("multipliers", "strength_search")
+    prices = [[each.price for each in m.result.duals.constraints] for m in (ours, theirs)]
+    assert any(prices[1])
+    assert prices[0] == pytest.approx(prices[1], rel=1e-3)
+
+
 def test_auto_prices_a_constraint_along_a_path():
     X, y = wide("squared")
     spec = {"loss": "squared", "regularizer": "l1", "constraints": LINEAR["equation"]}
