@@ -2,23 +2,11 @@
 
 from dataclasses import replace
 
-from convexlearn.features.operators import Explicit, Selection
+from convexlearn.features.operators import Selection
 from convexlearn.functions import of_norm
 from convexlearn.functions.norms import GroupNorm
 from convexlearn.functions.of_norm import OfNorm
-from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem, Term
-
-
-def coupling_constraints(problem: Problem) -> list[Term]:
-    """Return the linear constraints whose rows mix coefficients."""
-    return [
-        term
-        for term in problem.penalties
-        if isinstance(term.function, Piecewise)
-        and term.function.is_constraint
-        and isinstance(term.operator, Explicit)
-    ]
 
 
 def without(problem: Problem, terms: list[Term]) -> Problem:

@@ -12,6 +12,7 @@ from functools import partial
 from convexlearn.features.operators import Dense
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
+from convexlearn.problem.constraint_rows import linear_constraints
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.normal import LARGEST_FACTOR, space_of
@@ -240,7 +241,7 @@ def _is_coupling(term: Term) -> bool:
 
 def _around_constraints(problem: Problem, design: _DesignSize) -> list[ProblemSolver]:
     """Return a solver that prices the constraints, if a fast route takes the rest."""
-    from convexlearn.problem.coupling import coupling_constraints, is_euclidean, norm_balls, without
+    from convexlearn.problem.coupling import is_euclidean, norm_balls, without
     from convexlearn.solvers.native.multipliers import INNER_SOLVERS, Multipliers
     from convexlearn.solvers.native.strength_search import StrengthSearch
 
@@ -258,7 +259,7 @@ def _around_constraints(problem: Problem, design: _DesignSize) -> list[ProblemSo
     # On narrow data the interior-point method takes the constraints at no further cost.
     if design.p <= _NARROW or not _can_take("multipliers", problem):
         return []
-    relaxed = without(problem, coupling_constraints(problem))
+    relaxed = without(problem, linear_constraints(problem))
     penalty = groupwise(relaxed)
     inner = next(iter(_specialists(relaxed, warm=True)), None)
     is_wide = design.p > design.n

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Indices
 from convexlearn.certificate.gap import Certificate, Certified, certify_subproblem
+from convexlearn.features.operators import Explicit, as_operator
+from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.attempts import prepare
 from convexlearn.solvers.base import ProblemSolver, Solver
@@ -19,13 +21,30 @@ from convexlearn.solvers.search import Incumbent, Searchable, search, start_at
 
 # Between them these take any subproblem. They are in order of preference.
 GENERAL_SOLVERS = "interior_point", "clarabel", "augmented_lagrangian"
+# An answer that may have a larger gap than this counts as rough.
 _ROUGH = 1e-6
 
 
-def first_able(problem: Problem, names: Sequence[str] = GENERAL_SOLVERS) -> ProblemSolver:
-    """Return the first of these solvers that can take the problem."""
+def find_able(problem: Problem, names: Sequence[str]) -> ProblemSolver | None:
+    """Return the first of these solvers that can take the problem, or None if none can."""
     solvers = (SOLVERS[name] for name in names)
-    return next(solver for solver in solvers if solver.why_unsupported(problem) is None)
+    return next((solver for solver in solvers if solver.why_unsupported(problem) is None), None)
+
+
+def first_able(problem: Problem, names: Sequence[str] = GENERAL_SOLVERS) -> ProblemSolver:
+    """Return the first of these solvers that can take the problem. One of them must."""
+    solver = find_able(problem, names)
+    assert solver is not None
+    return solver
+
+
+def on_columns(block: Term, features: Indices) -> Term:
+    """Return a block of the loss on these features alone, in every output."""
+    operator = block.operator
+    if isinstance(operator, PerOutput):
+        return replace(block, operator=operator.on(as_operator(operator.base.columns(features))))
+    assert isinstance(operator, Explicit)
+    return replace(block, operator=as_operator(operator.columns(features)))
 
 
 @dataclass(frozen=True, eq=False)

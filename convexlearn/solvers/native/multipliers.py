@@ -13,12 +13,12 @@ import numpy as np
 from convexlearn.arrays import Array, total
 from convexlearn.features.operators import Dense, Explicit, Sparse
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.coupling import coupling_constraints, without
+from convexlearn.problem.constraint_rows import linear_constraints
+from convexlearn.problem.coupling import without
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.registry import SOLVERS
-from convexlearn.solvers.subproblems import solve_by
+from convexlearn.solvers.subproblems import find_able, solve_by
 
 MOST_ROWS = 50
 # The solvers that take blocks of rows with unlike losses, in order of preference.
@@ -44,7 +44,7 @@ class Multipliers(ProblemSolver):
         self._inner = inner
 
     def why_unsupported(self, problem: Problem) -> str | None:
-        constraints = coupling_constraints(problem)
+        constraints = linear_constraints(problem)
         if problem.per_output is not None or problem.is_distributed:
             return "it takes one output, on rows in memory"
         if not constraints:
@@ -60,9 +60,8 @@ class Multipliers(ProblemSolver):
     def _inner_for(self, problem: Problem) -> ProblemSolver | None:
         if self._inner is not None:
             return self._inner
-        relaxed = without(problem, coupling_constraints(problem))
-        solvers = (SOLVERS[name] for name in INNER_SOLVERS)
-        return next((each for each in solvers if each.why_unsupported(relaxed) is None), None)
+        relaxed = without(problem, linear_constraints(problem))
+        return find_able(relaxed, INNER_SOLVERS)
 
     def rewrite(self, problem: Problem) -> Rewritten:
         inner = self._inner_for(problem)
@@ -110,7 +109,7 @@ class _Iterate:
 
     def __init__(self, problem: Problem, stiffness: float) -> None:
         self.problem = problem
-        self.constraints = coupling_constraints(problem)
+        self.constraints = linear_constraints(problem)
         self.others = without(problem, self.constraints).penalties
         squares = total(block.operator.column_norms**2 for block in problem.blocks)
         curvatures = squares * problem.objective_unit / (problem.n_rows * problem.score_unit**2)

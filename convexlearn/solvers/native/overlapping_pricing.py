@@ -3,7 +3,7 @@
 A feature at zero has no threshold of its own there, since several norms share the work of holding
 it. So pricing is a small problem too: the rows that the subproblem saw keep their duals, and the
 others' are chosen within their balls to cancel as much of the loss's gradient as they can. What is
-left over shows the features that must join. It needs no pass over the data.
+left over shows the features that must join. Its steps make no pass over the data.
 """
 
 from dataclasses import replace
@@ -12,10 +12,9 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, SparseMatrix, total
-from convexlearn.features.operators import Explicit, as_operator
 from convexlearn.problem.overlapping import SumOfNorms
-from convexlearn.problem.terms import Problem, Solution, Term
-from convexlearn.solvers.subproblems import some_slope
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.subproblems import on_columns, some_slope
 
 _FIRST_SIZE = 100
 _MOST_STEPS = 2000
@@ -85,7 +84,7 @@ class OverlappingIterate:
             self.chosen[0] = True
         self.features = np.flatnonzero(self.chosen)
         terms, self.kept_rows = self.norms.on_features(self.features)
-        blocks = tuple(_on_columns(block, self.features) for block in self.problem.blocks)
+        blocks = tuple(on_columns(block, self.features) for block in self.problem.blocks)
         subproblem = replace(self.problem, blocks=blocks, penalties=tuple(terms))
         duals = self.loss_duals + [self.duals[rows] for rows in self.kept_rows]
         return subproblem, Solution(self.w[self.features], duals) if self.is_warm else None
@@ -107,11 +106,6 @@ class OverlappingIterate:
 
     def solution(self) -> Solution:
         return Solution(self.w, self.loss_duals + self.norms.by_term(self.duals.copy()))
-
-
-def _on_columns(block: Term, features: Indices) -> Term:
-    assert isinstance(block.operator, Explicit)
-    return replace(block, operator=as_operator(block.operator.columns(features)))
 
 
 def _cancel(

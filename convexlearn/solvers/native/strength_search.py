@@ -19,8 +19,7 @@ from convexlearn.problem.coupling import is_euclidean, norm_balls, with_ball_as_
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.registry import SOLVERS
-from convexlearn.solvers.subproblems import solve_by, some_slope
+from convexlearn.solvers.subproblems import find_able, solve_by, some_slope
 
 # What takes the regularized problem where the planner has not said, in order of preference.
 _INNER_SOLVERS = "least_squares", "coordinate_descent", "interior_point", "working_set"
@@ -28,9 +27,8 @@ _MOST_FITS = 60
 _TIGHTEST = 1e-13
 
 
-def _first_able(problem: Problem) -> ProblemSolver | None:
-    solvers = (SOLVERS[name] for name in _INNER_SOLVERS)
-    return next((each for each in solvers if each.why_unsupported(problem) is None), None)
+def _default_route(problem: Problem) -> ProblemSolver | None:
+    return find_able(problem, _INNER_SOLVERS)
 
 
 class StrengthSearch(ProblemSolver):
@@ -40,7 +38,9 @@ class StrengthSearch(ProblemSolver):
     rationale = "the ball is a regularizer of unknown strength, which a fast route takes"
     needs_polish = False
 
-    def __init__(self, route_for: Callable[[Problem], ProblemSolver | None] = _first_able) -> None:
+    def __init__(
+        self, route_for: Callable[[Problem], ProblemSolver | None] = _default_route
+    ) -> None:
         """Set it to fit each regularized problem by the solver that this function picks."""
         self._route_for = route_for
 

@@ -12,16 +12,15 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.operators import Explicit, as_operator
-from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.overlapping import is_sum_of_norms
-from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.overlapping_pricing import OverlappingIterate
 from convexlearn.solvers.subproblems import (
     GENERAL_SOLVERS,
+    on_columns,
     solve_roughly,
     solve_subproblem,
     some_slope,
@@ -152,16 +151,6 @@ class _Iterate:
 
 def _on_features(problem: Problem, penalty: Groupwise, features: Indices) -> Problem:
     """Return the problem on these features alone."""
-
-    def narrowed(block: Term) -> Term:
-        operator = block.operator
-        if isinstance(operator, PerOutput):
-            return replace(
-                block, operator=operator.on(as_operator(operator.base.columns(features)))
-            )
-        assert isinstance(operator, Explicit)
-        return replace(block, operator=as_operator(operator.columns(features)))
-
     k = problem.width // len(penalty.l1)
-    blocks = tuple(map(narrowed, problem.blocks))
+    blocks = tuple(on_columns(block, features) for block in problem.blocks)
     return replace(problem, blocks=blocks, penalties=penalty.on(features).terms(k))
