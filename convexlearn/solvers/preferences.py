@@ -42,6 +42,7 @@ _ON_REQUEST = (
     "working_set",
     "multipliers",
     "strength_search",
+    "primal_dual",
 )
 # These take nearly anything, and are seldom the fastest.
 _ALL_PURPOSE = "proximal_gradient", "augmented_lagrangian"
