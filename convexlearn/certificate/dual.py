@@ -9,6 +9,7 @@ keeps the sum at zero. If that fails there is always α = 0, since no function i
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from convexlearn import clock, parallel
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.certificate.weak_directions import SUM_ERROR, WeakDirections
+from convexlearn.features.operators import Sparse
 from convexlearn.problem.distributed_terms import DistributedTerm
 from convexlearn.problem.normal import normal_equations, seconds_to_solve, space_of
 from convexlearn.problem.terms import Problem, Term
@@ -85,11 +87,24 @@ def _repairs(
     is_dear = problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP
     if is_dear and not problem.is_distributed:
         yield absorbed(problem, duals, lambda part, guess: feasible_dual(part, guess, objective))
+        if any(isinstance(term.operator, Sparse) for term in problem.penalties):
+            from convexlearn.certificate.chains import absorbed_along_chains
+
+            repair = partial(_first_repair, objective=objective, deadline=deadline)
+            along_chains = absorbed_along_chains(problem, duals, repair)
+            yield along_chains and (along_chains,)
     latest_start = deadline - seconds_to_solve(problem) if is_dear else np.inf
     repaired = None
     with abandoned_once(lambda: clock.now() > latest_start):
         repaired = _feasible(problem, duals, objective, weak=weak)
     yield repaired
+
+
+def _first_repair(
+    problem: Problem, duals: list[Array], objective: float, deadline: float
+) -> list[Array] | None:
+    repairs = filter(None, _repairs(problem, duals, objective, (), deadline))
+    return next((repaired[0] for repaired in repairs), None)
 
 
 def bound_at(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, total
-from convexlearn.features.operators import Operator, Selection
+from convexlearn.features.operators import Operator, Selection, Sparse
 from convexlearn.problem import spectrum
 from convexlearn.problem.balance import affordable
 from convexlearn.problem.constraint_rows import implied_box
@@ -27,6 +27,8 @@ _HELD = 1e5
 _CLEAR_GAP = 1e4
 # Up to this many numbers, all the columns of a sparse design are examined.
 _MOST_DENSIFIED = 2_000_000
+# Up to this many columns, a factorisation is quicker than looking for a way around it.
+_QUICKLY_EXAMINED = 200
 # A column is named if it has this fraction of the largest entry of the direction that hides most.
 _INVOLVED = 1e-2
 
@@ -58,6 +60,12 @@ def weak_directions(problem: Problem) -> list[WeakDirections]:
     if len(columns) < 2 or min(len(columns), n) > LARGEST_FACTOR:
         return []
     design = problem.per_output
+    if len(columns) > _QUICKLY_EXAMINED and design is None:
+        from convexlearn.certificate.chains import are_chains_held
+
+        is_loose = np.isin(np.arange(p), columns)
+        if are_chains_held(problem, is_loose, _HELD * problem.score_unit):
+            return []
     if design is None or design.shares_rows:
         by_design = [(range(problem.width // p), operators)]
     else:
@@ -124,7 +132,11 @@ def _stiffness(
     for term in problem.penalties:
         size = affordable(term, problem.objective_unit)
         if np.isfinite(size) and not isinstance(term.operator, Selection):
-            changes = term.operator.take(np.arange(term.operator.shape[0]), columns) @ vectors.T
+            operator = term.operator
+            if isinstance(operator, Sparse):
+                changes = operator.matrix[:, columns] @ vectors.T
+            else:
+                changes = operator.take(np.arange(operator.shape[0]), columns) @ vectors.T
             stiffness = np.maximum(stiffness, np.abs(changes).max(axis=0) / size)
     return stiffness
 

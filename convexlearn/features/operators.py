@@ -336,9 +336,10 @@ def stacked(operators: Sequence[Operator]) -> Explicit:
     """Return one operator with the rows of all of these."""
     if len(operators) == 1 and isinstance(operators[0], Explicit):
         return operators[0]
-    dense = [operator.matrix for operator in operators if isinstance(operator, Dense)]
-    if len(dense) == len(operators):
-        return Dense(np.vstack(dense))
+    dense = [operator for operator in operators if isinstance(operator, Dense)]
+    if 2 * sum(each.shape[0] for each in dense) >= sum(each.shape[0] for each in operators):
+        parts = [each.matrix if each in dense else each.to_sparse().toarray() for each in operators]  # type: ignore[attr-defined]
+        return Dense(np.vstack(parts))
     from scipy import sparse
 
     return Sparse(sparse.vstack([operator.to_sparse() for operator in operators], format="csr"))

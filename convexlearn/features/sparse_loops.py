@@ -206,3 +206,30 @@ def _fill_gram_rows(
             feature = features[place]
             product[j, place] = sums[feature]
             sums[feature] = 0.0
+
+
+def bordered_gram(matrix: SparseMatrix, d: Array, levels: range) -> Array:
+    """Return M'·diag(d)·M without the columns `levels`, and with their diagonal as a last column.
+
+    No row may have two entries among the `levels`.
+    """
+    p = matrix.shape[1]
+    out = np.zeros((p, p - len(levels) + 1))
+    _add_bordered_rows(*stored(matrix), np.array(d), levels.start, levels.stop, out)
+    return out
+
+
+@compiled
+def _add_bordered_rows(
+    values: Array, columns: Any, starts: Any, d: Array, first: int, end: int, out: Array
+) -> None:
+    for i in range(len(d)):
+        for b in range(starts[i], starts[i + 1]):
+            other = np.int64(columns[b])
+            weighted = d[i] * values[b]
+            if first <= other < end:
+                out[other, -1] += weighted * values[b]
+                continue
+            place = other if other < first else other - (end - first)
+            for a in range(starts[i], starts[i + 1]):
+                out[columns[a], place] += weighted * values[a]

@@ -126,6 +126,11 @@ class OfNorm(Function):
             self.outer.describe(form, t)
 
 
+def is_of_lengths(function: Function) -> bool:
+    """Return whether a function depends only on a sum of Euclidean norms, as `l1` is one too."""
+    return isinstance(function, OfNorm) and isinstance(function.norm, GroupNorm | SumNorm)
+
+
 def is_length(function: Function) -> bool:
     """Return whether a function is β‖z‖₂, which is smooth except at zero."""
     if not isinstance(function, OfNorm) or not isinstance(function.norm, GroupNorm):

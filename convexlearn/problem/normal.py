@@ -1,8 +1,8 @@
 """The one linear system behind Newton steps and dual corrections:  (Σⱼ Aⱼ'DⱼAⱼ) x = r,  Dⱼ ≥ 0.
 
 It is factorised in whichever space is smaller, columns or rows, or output by output where nothing
-couples them, and past a size limit solved by conjugate gradients. It may be singular, as long as r
-is in its range.
+couples them, and past a size limit solved by conjugate gradients. The levels of a large category
+are eliminated as a diagonal block. It may be singular, as long as r is in its range.
 """
 
 from __future__ import annotations
@@ -15,13 +15,16 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.operators import Explicit, Operator, Selection
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
 from convexlearn.features.per_output import PerOutput
-from convexlearn.problem.terms import Problem
+from convexlearn.problem.terms import Problem, Term, memoised
+from convexlearn.problem.weighted_rows import WeightedRows
 from convexlearn.progress import raise_if_abandoned
 
-Space: TypeAlias = Literal["columns", "rows", "outputs", "iterative"]
+Space: TypeAlias = Literal["columns", "levels", "rows", "outputs", "iterative"]
 Solve: TypeAlias = Callable[[Array], Array]
+# A diagonal, a Gram matrix, one for each output, or rows that are yet to be summed out.
+Contribution: TypeAlias = Array | WeightedRows
 
 # A dense factor may be this wide, or as large as the data already is.
 LARGEST_FACTOR = 4000
@@ -29,6 +32,10 @@ LARGEST_FACTOR = 4000
 _LARGEST_INVERTED = 160
 # About what BLAS does on a small machine.
 _OPERATIONS_PER_SECOND = 3e10
+# Up to this width a dense factor costs no more than the sparse ways around it.
+_CHEAPLY_DENSE = 400
+# A penalty whose rows have at most this many entries, on average, has a sparse Gram matrix.
+_LONGEST_SHORT_ROW = 12
 
 
 def keeps_outputs_apart(operator: Operator) -> bool:
@@ -36,16 +43,66 @@ def keeps_outputs_apart(operator: Operator) -> bool:
     return isinstance(operator, PerOutput) and not operator.has_differences
 
 
+def has_short_rows(penalty: Term) -> bool:
+    """Return whether each of a penalty's rows sees only a few coefficients."""
+    operator = penalty.operator
+    is_short = operator.n_stored <= _LONGEST_SHORT_ROW * operator.shape[0]
+    return isinstance(operator, Selection) or (isinstance(operator, Sparse) and is_short)
+
+
+def _long_rows(problem: Problem) -> list[Term]:
+    """Return the terms whose rows fill the system: the loss, and any sums of many coefficients."""
+    return [*problem.blocks, *(term for term in problem.penalties if not has_short_rows(term))]
+
+
+def _most_numbers(problem: Problem) -> int:
+    return max(LARGEST_FACTOR**2, 2 * sum(t.operator.n_stored for t in problem.coupling_terms))
+
+
+def can_factor_penalties(problem: Problem) -> bool:
+    """Return whether the long rows may be made dense, for a sparse factor of the short ones."""
+    rows = sum(term.operator.shape[0] for term in _long_rows(problem))
+    is_wide = problem.width > max(1.5 * rows, _CHEAPLY_DENSE)
+    return is_wide and problem.per_output is None and rows * problem.width <= _most_numbers(problem)
+
+
+@memoised
+def levels_of(problem: Problem) -> range:
+    """Return the longest run of columns in which no row has two entries, as in one category."""
+    # For each column, the nearest one before it that shares a row with it.
+    nearest = np.full(problem.width, -1)
+    for term in problem.coupling_terms:
+        matrix = term.operator.to_sparse()
+        before = np.append(-1, matrix.indices)
+        before[matrix.indptr] = -1
+        np.maximum.at(nearest, matrix.indices, before[:-1])
+    firsts = np.maximum.accumulate(nearest) + 1
+    last = int(np.argmax(np.arange(problem.width) - firsts))
+    return range(int(firsts[last]), last + 1)
+
+
+def _has_many_levels(problem: Problem) -> bool:
+    p = problem.width
+    if p <= _CHEAPLY_DENSE or not all(isinstance(b.operator, Sparse) for b in problem.blocks):
+        return False
+    others = p - len(levels_of(problem))
+    return 2 * others <= min(p, problem.n_rows) and others * p <= _most_numbers(problem)
+
+
 def space_of(problem: Problem) -> Space:
     """Return the space in which the problem's system is cheapest to solve."""
     if problem.is_distributed:
         return "columns"
+    if _has_many_levels(problem):
+        return "levels"
+    if can_factor_penalties(problem):
+        return "rows"
     operators = [term.operator for term in problem.coupling_terms]
     rows = sum(operator.shape[0] for operator in operators)
     columns = problem.width
     space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"
     size = columns if space == "columns" else rows
-    most_numbers = max(LARGEST_FACTOR**2, 2 * sum(o.n_stored for o in operators))
+    most_numbers = _most_numbers(problem)
     fits = size**2 <= most_numbers
     if (design := problem.per_output) and all(map(keeps_outputs_apart, operators)):
         cheaper = design.k * design.p**3 <= size**3
@@ -62,51 +119,136 @@ def seconds_to_solve(problem: Problem) -> float:
     space = space_of(problem)
     if space == "iterative":
         return 0.0
-    operators = [term.operator for term in problem.coupling_terms]
-    rows = sum(operator.shape[0] for operator in operators)
-    stored = float(sum(operator.n_stored for operator in operators))
+    terms = _long_rows(problem) if can_factor_penalties(problem) else problem.coupling_terms
+    rows = sum(term.operator.shape[0] for term in terms)
+    stored = float(sum(term.operator.n_stored for term in terms))
     k = problem.per_output.k if problem.per_output else 1
     p = problem.width / k
     if space == "rows":
-        operations = stored**2 / p + rows**3 / 3
+        is_made_dense = len(terms) < len(problem.coupling_terms)
+        operations = (rows**2 * p if is_made_dense else stored**2 / p) + rows**3 / 3
     else:
         # Those for one output. Outputs that are tied together cost k² Gram matrices and one factor.
         gram = stored**2 * k / max(rows, 1)
-        factor = p**3 / 3
+        factor = p * (p - len(levels_of(problem))) ** 2 if space == "levels" else p**3 / 3
         operations = k * (gram + factor) if space == "outputs" else k**2 * gram + k**3 * factor
     return operations / _OPERATIONS_PER_SECOND
 
 
-def contribution(space: Space, operator: Operator, d: Entrywise) -> Array:
-    """Return what one term adds to the system, computed where its rows are.
-
-    That is a diagonal, a Gram matrix, or where rows are not summed out, the weights themselves.
-    """
+def contribution(space: Space, operator: Operator, d: Entrywise) -> Contribution:
+    """Return what one term adds to the system, computed where its rows are."""
     if isinstance(operator, Selection):
         return operator.diagonal(d)
     if space == "outputs":
         assert isinstance(operator, PerOutput)
         return operator.blocks(d)
-    return operator.gram(d) if space == "columns" else np.broadcast_to(d, operator.shape[0])
+    if space == "columns":
+        return operator.gram(d)
+    return WeightedRows(operator, np.broadcast_to(d, operator.shape[0]))
 
 
 def factorise(
-    problem: Problem, space: Space, contributions: Sequence[Array], ridge: Entrywise = 0.0
+    problem: Problem, space: Space, contributions: Sequence[Contribution], ridge: Entrywise = 0.0
 ) -> Solve:
     """Return a solver of the system that has each term's `contribution`, plus a ridge."""
     diagonal = np.zeros(problem.width) + ridge
-    coupled = []
+    matrices = []
+    unsummed: dict[Term, WeightedRows] = {}
+    further_rows = []
     for term, part in zip(problem.terms, contributions, strict=True):
-        if isinstance(term.operator, Selection):
-            diagonal += part
+        if not isinstance(part, WeightedRows):
+            if isinstance(term.operator, Selection):
+                diagonal += part
+            else:
+                matrices.append(part)
+            continue
+        if part.further_row is not None:
+            further_rows.append(part.further_row)
+        if isinstance(part.operator, Selection) and not part.n_groups:
+            diagonal += part.operator.diagonal(part.weights)
         else:
-            coupled.append(part)
-    if space == "columns":
-        return cholesky(sum(coupled, np.diag(diagonal)))
+            unsummed[term] = part
     if space == "outputs":
-        return by_output(total(coupled), diagonal)
+        return by_output(total(matrices), diagonal)
+    parts = list(unsummed.values())
+    if further_rows:
+        parts.append(WeightedRows(Dense(np.array(further_rows)), np.ones(len(further_rows))))
+    if space == "columns":
+        matrix = np.diag(diagonal)
+        for gram in [*matrices, *map(_summed_out, parts)]:
+            matrix += gram
+        return cholesky(matrix)
+    if space == "levels":
+        return _without_levels(parts, diagonal, levels_of(problem))
+    short = [unsummed[t] for t in problem.penalties if t in unsummed and has_short_rows(t)]
+    has_groups = any(part.n_groups for part in parts)
+    if has_groups or (short and can_factor_penalties(problem)):
+        long = [part for part in parts if not any(part is each for each in short)]
+        return _through_sparse_factor(long, short, diagonal)
     method = through_rows if space == "rows" else _iteratively
-    return method(problem.coupling_rows, np.concatenate(coupled), diagonal)
+    rows = stacked([part.operator for part in parts]) if further_rows else problem.coupling_rows
+    return method(rows, np.concatenate([part.weights for part in parts]), diagonal)
+
+
+def _summed_out(part: WeightedRows) -> Array:
+    gram = part.operator.gram(part.weights)
+    if not part.n_groups:
+        return gram
+    downdate = part.downdate()
+    return gram - downdate.T @ downdate
+
+
+def _without_levels(parts: Sequence[WeightedRows], diagonal: Array, levels: range) -> Solve:
+    """Return a solver that factorises only the Schur complement of the levels' diagonal block."""
+    from convexlearn.features.sparse_loops import bordered_gram
+
+    gram = total(bordered_gram(part.operator.to_sparse(), part.weights, levels) for part in parts)
+    inside = slice(levels.start, levels.stop)
+    others = np.delete(np.arange(len(diagonal)), inside)
+    pivots = gram[inside, -1] + diagonal[inside]
+    root = 1 / np.sqrt(np.where(pivots > 0, pivots, np.inf))
+    border = gram[inside, :-1] * root[:, None]
+    corner = gram[others, :-1]
+    # What cancels in the complement leaves rounding errors of the corner's size.
+    corner += np.diag(diagonal[others] + 1e-14 * corner.diagonal())
+    solve_others = cholesky(corner - border.T @ border)
+
+    def solve(r: Array) -> Array:
+        x = np.empty(len(r))
+        scaled = root * r[inside]
+        x[others] = solve_others(r[others] - scaled @ border)
+        x[inside] = root * (scaled - border @ x[others])
+        return x
+
+    return solve
+
+
+def _through_sparse_factor(
+    long: Sequence[WeightedRows], short: Sequence[WeightedRows], diagonal: Array
+) -> Solve:
+    """Return a solver `through_rows`, in the variables that make the short rows' part diagonal."""
+    from scipy import sparse
+
+    from convexlearn.problem.sparse_factor import SparseFactor
+
+    p = len(diagonal)
+    firsts = np.cumsum([p, *(part.n_groups for part in short)])
+    width = int(firsts[-1])
+    matrix = sparse.diags_array(np.append(diagonal, np.zeros(width - p)), format="csr")
+    for part, first in zip(short, firsts, strict=False):
+        rows, weights = part.lifted(first, width)
+        matrix += rows.T @ (sparse.diags_array(weights) @ rows)
+    factor = SparseFactor(matrix)
+    columns = [_transposed(part.operator) for part in long]
+    changed = factor.forward(columns[0] if len(columns) == 1 else np.hstack(columns))
+    solve = through_rows(
+        Dense(changed.T), np.concatenate([part.weights for part in long]), factor.pivots
+    )
+    return lambda r: factor.backward(solve(factor.forward(r[:, None])[:, 0]))[:p]
+
+
+def _transposed(operator: Operator) -> Array:
+    return operator.matrix.T if isinstance(operator, Dense) else operator.to_sparse().T.toarray()
 
 
 def normal_equations(

@@ -20,6 +20,9 @@ from convexlearn.problem import spectrum
 from convexlearn.problem.normal import space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 
+# A triangle of this many numbers is cheap even where sparse data have fewer.
+_SMALL_TRIANGLE = 160_000
+
 
 def squares_of(term: Term) -> tuple[Entrywise, Array]:
     """Return c and b of a term that is ½ Σ cᵢ(aᵢ'w − bᵢ)²."""
@@ -85,7 +88,10 @@ def _per_output(design: PerOutput, c: Entrywise, b: Array) -> tuple[Array, Array
 def _is_tall(problem: Problem) -> bool:
     """Return whether there are so many rows that a triangle is smaller."""
     if (design := problem.per_output) is None:
-        return problem.n_rows > problem.width + 1 and space_of(problem) == "columns"
+        p = problem.width
+        stored = sum(block.operator.n_stored for block in problem.blocks)
+        is_smaller = problem.n_rows > p + 1 and p**2 <= max(2 * stored, _SMALL_TRIANGLE)
+        return is_smaller and space_of(problem) == "columns"
     fewest = design.n
     if design.plus is not None:
         fewest = int(np.bincount(design.plus // design.n, minlength=design.k).min())

@@ -22,7 +22,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.normal import Space, contribution
+from convexlearn.problem.normal import Contribution, Space, contribution
 from convexlearn.problem.terms import Term
 
 _DIRECTIONS = np.array([[1.0], [-1.0]])
@@ -213,7 +213,7 @@ class TermState:
         twin.pieces = [copy.copy(state) for state in self.pieces]
         return twin
 
-    def least_squares(self) -> tuple[Array, Array]:
+    def least_squares(self) -> tuple[Contribution, Array]:
         """Return its part of the system for the starting point, and of the right side."""
         z = np.broadcast_to(self.term.shift, self.term.operator.shape[0])
         fits = [state.least_squares_fit(z) for state in self.pieces]
@@ -259,7 +259,7 @@ class TermState:
             ),
         )
 
-    def linearise(self, rigidity: float) -> tuple[Array, Array]:
+    def linearise(self, rigidity: float) -> tuple[Contribution, Array]:
         """Return its part of the normal equations, and of the predictor's right side."""
         for state in self.pieces:
             state.linearise(rigidity)

@@ -1,7 +1,8 @@
-"""Mehrotra's predictor-corrector method for any sum of piecewise linear-quadratic terms.
+"""Mehrotra's predictor-corrector method for piecewise linear-quadratic terms and norms.
 
-Each term eliminates its own per-entry variables (see `complementarity`), so an iteration is one
-weighted Gram matrix, one Cholesky factorisation of size min(n, p), and four products with the data.
+Each term eliminates its own per-entry variables and cones (see `complementarity` and `norm_state`),
+so an iteration is one weighted Gram matrix, one Cholesky factorisation of size min(n, p), and four
+products with the data.
 On tall data, later iterations visit only the rows that are still near a kink (see `settled_rows`).
 Where workers hold the rows, one remote state stands for all of their blocks (see `remote`).
 """
@@ -19,14 +20,23 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.functions.choices import Highest
+from convexlearn.functions.norms import GroupNorm
+from convexlearn.functions.of_norm import is_of_lengths
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.normal import LARGEST_FACTOR, Space, factorise, space_of
+from convexlearn.problem.normal import (
+    LARGEST_FACTOR,
+    Space,
+    can_factor_penalties,
+    factorise,
+    space_of,
+)
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import added, each_summed, held, summed
 from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, OptimalitySums, TermState
+from convexlearn.solvers.native.norm_state import NormState
 from convexlearn.solvers.native.settled_rows import SettledRows, settle, undecided
 from convexlearn.solvers.native.simplex_state import SimplexState
 
@@ -47,17 +57,24 @@ T = TypeVar("T")
 
 
 class InteriorPoint(ProblemSolver):
-    """The primal-dual interior-point method, for linear and quadratic programs."""
+    """The primal-dual interior-point method, for linear, quadratic and second-order cone programs."""
 
     name = "interior_point"
     # It iterates on both at once.
     forms = ("primal", "dual")
-    rationale = "every term is piecewise linear-quadratic, so the per-example variables drop out"
+    rationale = (
+        "every term is piecewise linear-quadratic or a norm, so the per-example variables drop out"
+    )
 
     def why_unsupported(self, problem: Problem) -> str | None:
         for term in problem.terms:
-            if not (isinstance(term.function, Piecewise | Highest) or is_of_maximum(term.function)):
-                return f"`{term.origin}` is not piecewise linear-quadratic entry by entry"
+            function = term.function
+            is_norm = is_of_maximum(function) or is_of_lengths(function)
+            if not (isinstance(function, Piecewise | Highest) or is_norm):
+                return (
+                    f"`{term.origin}` is not piecewise linear-quadratic entry by entry, "
+                    "nor a sum of Euclidean norms"
+                )
         has_maximum = any(is_of_maximum(term.function) for term in problem.terms)
         if isinstance(problem.loss, Highest) and has_maximum:
             return "it does not join the multiclass hinge with a largest absolute value"
@@ -110,14 +127,25 @@ class InteriorPoint(ProblemSolver):
 
 
 def _space(problem: Problem) -> Space:
-    if isinstance(problem.loss, Highest):
-        return "columns" if problem.width <= LARGEST_FACTOR else "iterative"
-    return space_of(problem)
+    """Return the space of its normal equations, in which a norm ties its entries together."""
+    space = space_of(problem)
+    norms = [term for term in problem.terms if is_of_lengths(term.function)]
+    grouped = [term for term in norms if isinstance(term.function.norm, GroupNorm)]  # type: ignore[attr-defined]
+    if isinstance(problem.loss, Highest) or any(term in problem.blocks for term in grouped):
+        is_possible = False
+    elif space == "rows":
+        is_possible = not norms or can_factor_penalties(problem)
+    else:
+        is_possible = not norms or space == "columns"
+    if is_possible:
+        return space
+    return "columns" if problem.width <= LARGEST_FACTOR else "iterative"
 
 
 def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
-    is_simplex = isinstance(term.function, Highest)
-    return SimplexState(term, units) if is_simplex else TermState(term, units, space)
+    if isinstance(term.function, Highest):
+        return SimplexState(term, units)
+    return (NormState if is_of_lengths(term.function) else TermState)(term, units, space)
 
 
 def _combined(*moves: Move) -> Move:
@@ -308,7 +336,7 @@ class _Iterate:
         blocks = self.states[: self.n_blocks]
         n_rows = sum(count.rows for count in self.counts[: self.n_blocks])
         is_tall = n_rows >= 40 * len(self.w) and n_rows * len(self.w) >= _LEAST_TO_SETTLE
-        if not is_tall or not self.counts[0].products or isinstance(self.problem.loss, Highest):
+        if not is_tall or not self.counts[0].products or not self.problem.loss.separable:
             return self
         masks = self._each_held(partial(undecided, caution=self.caution), blocks)
         fraction = sum(summed(np.count_nonzero, mask) for mask in masks) / n_rows

@@ -1,11 +1,11 @@
 """Accelerated proximal gradients (Beck and Teboulle 2009), with backtracking and the restarts of
-O'Donoghue and Candès (2015), for a smooth loss with penalties that each have a prox.
+O'Donoghue and Candès (2015), for a smooth loss with penalties whose sum has a prox.
 
-An iteration is two products with the data and one prox. Steps are scaled column by column, except
-that all the columns under one norm must share a step.
+An iteration is two products with the data and one prox. Steps are scaled column by column, and
+taken as if the columns were centred, where a free intercept can make up for that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,13 +13,20 @@ from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.features.operators import Selection
 from convexlearn.functions.curvature import AmongChoices
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.metric import column_means, natural_metric
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.composite.support import why_no_prox
 from convexlearn.solvers.native.partial_svd import PartialProx
 
 # Progress is judged over this many iterations.
 _WINDOW = 50
+# A composite prox is swept until it moves by this fraction of the step, but at most this often.
+_PROX_ACCURACY = 0.1
+_MOST_SWEEPS = 30
+# With fewer coefficients than this, a compiled prox is not worth loading numba for.
+_LEAST_COMPILED = 500
 
 
 class ProximalGradient(ProblemSolver):
@@ -35,20 +42,11 @@ class ProximalGradient(ProblemSolver):
     def why_unsupported(self, problem: Problem) -> str | None:
         if not problem.loss.has_gradient:
             return "the loss is not smooth"
-        uses = np.zeros(problem.width, int)
-        for term in problem.penalties:
-            if term.function.has_gradient:
-                continue
-            if not isinstance(term.operator, Selection):
-                return f"`{term.origin}` mixes coefficients, which leaves it no simple prox"
-            uses += np.bincount(term.operator.columns, minlength=problem.width)
-            if uses.max() > 1:
-                return f"`{term.origin}` overlaps a penalty, which leaves no simple prox"
-        return None
+        nonsmooth = [term for term in problem.penalties if not term.function.has_gradient]
+        return None if _are_apart(nonsmooth, problem.width) else why_no_prox(problem, nonsmooth)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        w = np.zeros(problem.width) if self.start is None else self.start.w
-        iterate = _Iterate(problem, w)
+        iterate = _Iterate(problem, self.start or problem.zero_solution())
         goal = 0.1 * tolerance
         least = earlier = np.inf
         for iteration in range(1, 100_000):
@@ -71,60 +69,84 @@ class ProximalGradient(ProblemSolver):
         yield iterate.solution()
 
 
+def _are_apart(terms: Sequence[Term], width: int) -> bool:
+    """Return whether each term has coefficients of its own, and does not mix them."""
+    uses = np.zeros(width, int)
+    for term in terms:
+        if not isinstance(term.operator, Selection):
+            return False
+        uses += np.bincount(term.operator.columns, minlength=width)
+    return bool(uses.max() <= 1)
+
+
+class _SeparateProx:
+    """The prox of penalties that are apart, from each function's own."""
+
+    def __init__(self, terms: Sequence[Term], metric: Array) -> None:
+        """Make the metric even, in place, under each function that needs one step for all."""
+        self.terms = terms
+        self._partials = [PartialProx.suiting(term.function) for term in terms]
+        self._duals = [np.zeros(term.operator.shape[0]) for term in terms]
+        self.pull = np.zeros(len(metric))
+        for term in terms:
+            assert isinstance(term.operator, Selection)
+            if not isinstance(term.function, Piecewise):
+                squares = term.operator.scale**2
+                columns = term.operator.columns
+                metric[columns] = np.mean(metric[columns] / squares) * squares
+
+    def duals(self) -> list[Array]:
+        return list(self._duals)
+
+    def __call__(self, v: Array, mobility: Array, *_: object) -> Array:
+        x = v.copy()
+        for j, (term, partial) in enumerate(zip(self.terms, self._partials, strict=True)):
+            operator = term.operator
+            assert isinstance(operator, Selection)
+            z = term.at(v)
+            sigma: Entrywise = 1 / (mobility[operator.places] * operator.scale**2)
+            if not isinstance(term.function, Piecewise):
+                sigma = float(np.mean(sigma))
+            if partial is None:
+                self._duals[j] = term.function.envelope(z, sigma).slope
+            else:
+                self._duals[j] = sigma * (z - partial(z, float(sigma)))
+            x[operator.places] = (z - self._duals[j] / sigma) / operator.scale
+        self.pull = (v - x) / mobility
+        return x
+
+
 class _Iterate:
     """The point, and the extrapolated point `ahead` from which the next step is taken."""
 
-    def __init__(self, problem: Problem, w: Array) -> None:
+    def __init__(self, problem: Problem, start: Solution) -> None:
         self.problem = problem
         self.smooth = [term for term in problem.terms if term.function.has_gradient]
         self.nonsmooth = [term for term in problem.terms if not term.function.has_gradient]
-        self.w = w
+        self.w = start.w
         self.z = [term.at(self.w) for term in self.smooth]
         self.ahead = self.w
         self.z_ahead = self.z
         self.momentum = 1.0
-        self.duals = {term: np.zeros(term.operator.shape[0]) for term in self.nonsmooth}
-        row_curvature = problem.objective_unit / problem.n_rows / problem.score_unit**2
-        self.metric = row_curvature * total(
-            block.operator.diagonal(1.0) for block in problem.blocks
-        )
+        self.means = column_means(problem)
+        self.metric = natural_metric(problem, self.means)
         for term, z in zip(self.smooth, self.z, strict=True):
             if term in problem.penalties:
                 curvature = term.function.local(z).curvature()
                 assert not isinstance(curvature, AmongChoices)
                 self.metric += term.operator.diagonal(curvature.diagonal)
         self.metric = np.maximum(self.metric, 1e-6 * self.metric.max() + 1e-300)
-        self.sigmas = [self._sigma(term) for term in self.nonsmooth]
-        self.partials = [PartialProx.suiting(term.function) for term in self.nonsmooth]
         self.lipschitz = 1.0
+        self.prox: _SeparateProx | CompositeProx
+        is_plain = problem.width < _LEAST_COMPILED or why_no_prox(problem, self.nonsmooth)
+        if is_plain and _are_apart(self.nonsmooth, problem.width):
+            self.prox = _SeparateProx(self.nonsmooth, self.metric)
+        else:
+            from convexlearn.solvers.native.composite.prox import CompositeProx
 
-    def _sigma(self, term: Term) -> Entrywise:
-        """Return the metric in a term's argument, made even where its prox needs that."""
-        assert isinstance(term.operator, Selection)
-        columns = term.operator.columns
-        squares = term.operator.scale**2
-        if isinstance(term.function, Piecewise):
-            return self.metric[columns] / squares
-        sigma = float(np.mean(self.metric[columns] / squares))
-        self.metric[columns] = sigma * squares
-        return sigma
-
-    def _prox(self, w: Array) -> tuple[Array, float]:
-        """Overwrite w with its prox. Return it with Σ α'z, which is about the penalties' value."""
-        penalty = 0.0
-        for term, sigma, partial in zip(self.nonsmooth, self.sigmas, self.partials, strict=True):
-            assert isinstance(term.operator, Selection)
-            v = term.at(w)
-            stiffness = self.lipschitz * sigma
-            if partial is None:
-                self.duals[term] = alpha = term.function.envelope(v, stiffness).slope
-            else:
-                self.duals[term] = alpha = stiffness * (v - partial(v, float(stiffness)))
-            z = v - alpha / stiffness
-            w[term.operator.columns] = z / term.operator.scale
-            if not term.function.is_constraint:
-                penalty += float(alpha @ z)
-        return w, penalty
+            self.prox = CompositeProx(self.nonsmooth, problem.width)
+            dual_of = dict(zip(problem.terms, start.duals, strict=True))
+            self.prox.start([dual_of[term] for term in self.nonsmooth])
 
     def step(self) -> float | None:
         """Take one step, and return an estimate of the gap, or None if none lowers the loss."""
@@ -133,13 +155,17 @@ class _Iterate:
         gradient = total(
             t.operator.adjoint(g.slope) for t, g in zip(self.smooth, locals_ahead, strict=True)
         )
-        if not np.isfinite(gradient).all():
+        if not np.isfinite(gradient @ gradient):
             return None
+        gradient = gradient - gradient[-1] * self.means
         for _ in range(200):
-            w, penalty = self._prox(self.ahead - gradient / (self.lipschitz * self.metric))
+            mobility = 1 / (self.lipschitz * self.metric)
+            v = self.ahead - mobility * gradient
+            w = self.prox(v, mobility, self.ahead, _PROX_ACCURACY, _MOST_SWEEPS)
             step = w - self.ahead
+            w[-1] -= self.means @ step
             z = [term.at(w) for term in self.smooth]
-            scaled_step = self.lipschitz * self.metric * step
+            scaled_step = step / mobility
             loss = sum(t.function.value(x) for t, x in zip(self.smooth, z, strict=True))
             bound = float(scaled_step @ step) / 2
             remainder = loss - value - float(gradient @ step)
@@ -158,19 +184,23 @@ class _Iterate:
         if remainder < 0.4 * bound:
             self.lipschitz *= 0.8
         # The momentum restarts where the step turns against it.
-        earlier = 1.0 if scaled_step @ (w - self.w) < 0 else self.momentum
+        move = w - self.w
+        turn = scaled_step @ move + scaled_step[-1] * (self.means @ move)
+        earlier = 1.0 if turn < 0 else self.momentum
         self.momentum = (1 + np.sqrt(1 + 4 * earlier**2)) / 2
         extrapolation = (earlier - 1) / self.momentum
-        self.ahead = w + extrapolation * (w - self.w)
+        self.ahead = w + extrapolation * move
         self.z_ahead = [
             new + extrapolation * (new - old) for new, old in zip(z, self.z, strict=True)
         ]
         self.w = w
         self.z = z
         radius = max(float(np.linalg.norm(w)), self.problem.score_unit)
-        size = self.problem.size(loss + penalty + self.problem.constant)
+        # Σ α'z is about the penalties' value.
+        size = self.problem.size(loss + max(self.prox.pull @ w, 0.0) + self.problem.constant)
         return float(np.linalg.norm(scaled_step)) * radius / size
 
     def solution(self) -> Solution:
-        slopes = {t: t.function.local(z).slope for t, z in zip(self.smooth, self.z, strict=True)}
-        return Solution(self.w, [(slopes | self.duals)[term] for term in self.problem.terms])
+        duals = {t: t.function.local(z).slope for t, z in zip(self.smooth, self.z, strict=True)}
+        duals |= zip(self.nonsmooth, self.prox.duals(), strict=True)
+        return Solution(self.w, [duals[term] for term in self.problem.terms])

@@ -1,8 +1,8 @@
-"""Column generation: any loss, with `Groupwise` penalties or overlapping norms that set
-coefficients to zero.
+"""Column generation: any loss, with penalties that set coefficients to zero or fuse neighbours.
 
 Another solver fits a few features. Its duals show which of the others would leave zero, and those
-that violate their optimality conditions most join, until there are none.
+that violate their optimality conditions most join, until there are none. `Groupwise` penalties
+give each feature a threshold, and any others are priced by their prox (see `composite.pricing`).
 """
 
 from collections.abc import Iterator
@@ -13,13 +13,12 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
-from convexlearn.problem.overlapping import is_sum_of_norms
 from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.rewrite.subspace import may_vanish, possible_ties
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.overlapping_pricing import OverlappingIterate
+from convexlearn.solvers.native.composite.support import why_no_prox
 from convexlearn.solvers.subproblems import (
-    GENERAL_SOLVERS,
     on_columns,
     solve_roughly,
     solve_subproblem,
@@ -30,8 +29,8 @@ _MOST_ROUNDS = 100
 _FIRST_SIZE = 100
 # Rounds are solved roughly until no feature that is left out has a larger `entry_score` than this.
 _NEARLY = 0.02
-# Under norms that overlap, these are far faster than Clarabel on a smooth loss.
-_FOR_SMOOTH_LOSSES = "interior_point", "augmented_lagrangian"
+_SELECTS_NOTHING = "no penalty sets coefficients to zero"
+_INNER_SOLVERS = "interior_point", "newton", "clarabel", "augmented_lagrangian"
 
 
 class WorkingSet(ProblemSolver):
@@ -46,18 +45,25 @@ class WorkingSet(ProblemSolver):
     def why_unsupported(self, problem: Problem) -> str | None:
         if problem.loss.is_constraint:
             return "the loss is a constraint, which a few features may be unable to meet"
-        penalty = groupwise(problem)
-        if isinstance(penalty, str):
-            return None if is_sum_of_norms(problem) else penalty
-        return None if penalty.threshold.any() else "no penalty sets coefficients to zero"
+        if _has_thresholds(problem):
+            return None
+        if (reason := why_no_prox(problem, problem.penalties)) is not None:
+            return reason if isinstance(groupwise(problem), str) else _SELECTS_NOTHING
+        selects = may_vanish(problem).any() or len(possible_ties(problem).rows)
+        return None if selects else _SELECTS_NOTHING
 
     def rewrite(self, problem: Problem) -> Rewritten:
         return Rewritten(problem, steps=["Solve on a growing set of the features."])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        overlaps = isinstance(groupwise(problem), str)
-        iterate = (OverlappingIterate if overlaps else _Iterate)(problem, self.start)
-        names = _FOR_SMOOTH_LOSSES if problem.loss.smooth and overlaps else GENERAL_SOLVERS
+        iterate: _Iterate | SubspaceIterate
+        if _has_thresholds(problem):
+            iterate = _Iterate(problem, self.start)
+        else:
+            from convexlearn.solvers.native.composite.pricing import SubspaceIterate
+
+            iterate = SubspaceIterate(problem, self.start)
+        names = _INNER_SOLVERS
         goal = 0.3 * tolerance
         worst_outside = 1.0 if self.start is None else 0.1
         for _ in range(_MOST_ROUNDS):
@@ -84,6 +90,11 @@ class WorkingSet(ProblemSolver):
                 if budget.spent or proved is None or not proved.proves(goal):
                     return
                 goal /= 30
+
+
+def _has_thresholds(problem: Problem) -> bool:
+    penalty = groupwise(problem)
+    return isinstance(penalty, Groupwise) and bool(penalty.threshold.any())
 
 
 class _Iterate:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.features.operators import Selection
+from convexlearn.features.operators import Selection, Sparse
 from convexlearn.functions.base import Face
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import spectrum
@@ -15,6 +15,11 @@ _MOST_GATHERED = 20_000_000
 _WIDEST_FOR_MANY = 300
 # Each slide is a pass over the data, so a face of more dimensions than this is left as it is.
 _MOST_SLIDES = 30
+# This many operations are cheap beside any solve, and this many more for each number in the data.
+_CHEAP = 5e6
+_PASSES = 100
+# Up to this many held differences are simply gathered with the other held rows.
+_FEW_TIES = 100
 
 
 def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution | None:
@@ -23,6 +28,8 @@ def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution
     Where the terms give no model of the rest, or it is too wide, return just the nearest such
     point.
     """
+    if (merged := _with_ties_merged(problem, solution, faces)) is not None:
+        return merged
     w = solution.w.copy()
     moving = np.ones(problem.width, bool)
     held: dict[int, Indices] = {}
@@ -46,6 +53,10 @@ def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution
         widest = max(_WIDEST_FOR_MANY, design.p)
         if min(n_held, len(columns)) > widest:
             return None
+    if problem.loss.has_gradient and design is None:
+        # A Newton step adds only digits here, so it must be cheap beside the solve.
+        affordable = _CHEAP + _PASSES * sum(block.operator.n_stored for block in problem.blocks)
+        widest = min(widest, int(np.sqrt(affordable / (problem.n_rows + 10 * len(columns)))))
     is_narrow = len(columns) <= min(widest, LARGEST_FACTOR)
     is_modelled = is_narrow and all(face.slope is not None for face in faces)
     rows = _HeldRows(problem, held, columns, with_null_space=is_modelled)
@@ -66,6 +77,36 @@ def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution
     for (j, k), change in zip(held.items(), changes, strict=False):
         duals[j][k] -= change
     return Solution(w, _balance_held_columns(problem, duals, faces))
+
+
+def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -> Solution | None:
+    """Return `on_face` with each run of fused coefficients as one, or None if few are fused."""
+    penalties = list(zip(problem.penalties, faces[len(problem.blocks) :], strict=True))
+    on_rows = [(term, face) for term, face in penalties if isinstance(term.operator, Sparse)]
+    if problem.per_output or sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
+        return None
+    from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, joined
+
+    ties = []
+    for term, face in on_rows:
+        links = differences_in(term.operator.to_sparse())
+        ties.append(links.where((face.held & (face.at == term.shift))[links.rows]))
+    zeros = np.zeros(problem.width, bool)
+    for term, face in penalties:
+        if isinstance(term.operator, Selection):
+            zeros[term.operator.columns[face.held & (face.at == 0)]] = True
+    subspace = Subspace(zeros, joined(ties))
+    if subspace.width == problem.width or not can_restrict(problem):
+        return None
+    if subspace.width == 0:
+        return Solution(np.zeros(problem.width), solution.duals)
+    smaller, kept = subspace.restricted(problem)
+    rows = [slice(None)] * len(problem.blocks) + kept
+    left = [j for j, each in enumerate(rows) if isinstance(each, slice) or len(each)]
+    start = Solution(subspace.coordinates(solution.w), [solution.duals[j][rows[j]] for j in left])
+    smaller_faces = [Face(*(x if x is None else x[rows[j]] for x in faces[j])) for j in left]  # type: ignore[arg-type]
+    polished = on_face(smaller, start, smaller_faces) or start
+    return Solution(subspace.point(polished.w), solution.duals)
 
 
 class _HeldRows:
@@ -117,7 +158,7 @@ def _newton_step(
             continue
         if isinstance(operator, Selection):
             hessian += np.diag(operator.diagonal(curvature)[columns])
-        elif space_of(problem) == "columns" and problem.width <= 4 * len(columns) + 512:
+        elif space_of(problem) in ("columns", "levels") and problem.width <= 4 * len(columns) + 512:
             hessian += operator.gram(curvature)[np.ix_(columns, columns)]
         else:
             factor = spectrum.triangle([operator], [curvature], columns)

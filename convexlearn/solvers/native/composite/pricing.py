@@ -1,0 +1,170 @@
+"""The working set under any penalties whose sum has a prox: a subspace, priced by that prox.
+
+Where penalties overlap, a coefficient has no threshold of its own, since several terms share the
+work of holding it at zero or at its neighbour. But a proximal gradient step from a subproblem's
+solution leaves the subspace exactly where that solution is not optimal, and its duals are those of
+the whole problem. So the zeros and ties that the step breaks most are released.
+"""
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Mask, total
+from convexlearn.features.operators import Selection
+from convexlearn.functions.norms import GroupNorm
+from convexlearn.functions.of_norm import OfNorm
+from convexlearn.problem.metric import natural_metric
+from convexlearn.problem.normal import has_short_rows
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.rewrite.subspace import Subspace, may_vanish, possible_ties
+from convexlearn.solvers.native.composite.prox import CompositeProx
+from convexlearn.solvers.subproblems import some_slope
+
+_FIRST_SIZE = 100
+# The lengths of the step, in natural units. A short one shows all that would leave the subspace,
+# and a long one has the duals that cancel the loss's gradient best.
+_SHORT_STEP = 0.1
+_LONG_STEP = 1e3
+# The gradient is magnified by this factor to find what is close to leaving, too.
+_FORESIGHT = 1.1
+# A score below this fraction of the largest, or below this size, is the prox's own error.
+_NEGLIGIBLE_FRACTION = 1e-4
+_NEGLIGIBLE = 1e-10
+# How often a zero or a tie may be held again, which is limited so that the rounds end.
+_MOST_DROPS = 2
+
+
+class SubspaceIterate:
+    """The point and duals of the whole problem, and which of its zeros and ties are released."""
+
+    def __init__(self, problem: Problem, start: Solution | None) -> None:
+        self.problem = problem
+        self.prox = CompositeProx(problem.penalties, problem.width)
+        metric = natural_metric(problem)
+        self.mobility = 1 / np.maximum(metric, 1e-6 * metric.max() + 1e-300)
+        self.ties = possible_ties(problem)
+        # Each mask and score has an entry for every coefficient, and then one for every tie.
+        self.always = np.append(_never_zero(problem), np.zeros(len(self.ties.rows), bool))
+        self.released = self.always.copy()
+        self.dropped = np.zeros(len(self.always))
+        self.width = 0
+        self.is_warm = start is not None
+        self.may_drop = False
+        n_blocks = len(problem.blocks)
+        if start is None:
+            self.w = np.zeros(problem.width)
+            self.loss_duals = [some_slope(block, problem.score_unit) for block in problem.blocks]
+        else:
+            self.w = start.w
+            self.loss_duals = start.duals[:n_blocks]
+            self.prox.start(start.duals[n_blocks:])
+        self._price(is_exact=False)
+        self.released |= self._scores(self.w) > _NEGLIGIBLE
+
+    def _price(self, is_exact: bool) -> None:
+        """Score every zero and tie by how far a step against the loss's gradient breaks it."""
+        parts = parallel.each(
+            lambda block, alpha: block.operator.adjoint(alpha), self.problem.blocks, self.loss_duals
+        )
+        self.gradient = total(parts)
+        root = np.sqrt(self.mobility)
+        # The step that the steepest gradient would make, along each coefficient.
+        self.level = _SHORT_STEP * root * (np.abs(self.gradient * root).max() + 1e-300)
+        self.scores = self._scores(self._step(self.gradient, _SHORT_STEP, is_exact))
+        self.duals = self.prox.duals()
+
+    def _step(self, gradient: Array, length: float, is_exact: bool) -> Array:
+        mobility = length * self.mobility
+        accuracy, most_sweeps = (1e-9, 300) if is_exact else (1e-3, 30)
+        return self.prox(self.w - mobility * gradient, mobility, self.w, accuracy, most_sweeps)
+
+    def _scores(self, x: Array) -> Array:
+        """Return how far x is from each zero and tie, in units of the level."""
+        ties = self.ties
+        of_ties = np.abs(ties.at(x)) / (ties.end_scales * self.level[ties.ends])
+        return np.append(np.abs(x) / self.level, of_ties)
+
+    def next_subproblem(self) -> tuple[Problem, Solution | None]:
+        """Return the problem on the next subspace, and where to start on it."""
+        p = self.problem.width
+        ahead = self._scores(self._step(_FORESIGHT * self.gradient, _SHORT_STEP, is_exact=False))
+        outside = np.where(self.released, 0.0, self.scores)
+        least = max(_NEGLIGIBLE_FRACTION * outside.max(), _NEGLIGIBLE)
+        scores = np.where(self.scores > least, self.scores + ahead, ahead)
+        is_wanted = scores > least
+        if self.may_drop:
+            idle = self.released & ~is_wanted & ~self.always & (self.dropped < _MOST_DROPS)
+            self.dropped += idle
+            self.released &= ~idle
+        candidates = np.where(is_wanted & ~self.released, scores, 0.0)
+        count = max(self.width, _FIRST_SIZE)
+        self.released[:p] |= self._best_features(candidates[:p], is_wanted, count)
+        is_free = self.released[:p]
+        ties = self.ties
+        is_inside = is_free[ties.starts] & is_free[ties.ends]
+        self.released[p:] |= _highest(candidates[p:] * is_inside, count)
+        if not is_free.any():
+            is_free[0] = True
+            is_inside = is_free[ties.starts] & is_free[ties.ends]
+        # A tie to a coefficient at zero would hold its neighbour there too.
+        self.released[p:] |= is_free[ties.starts] != is_free[ties.ends]
+        self.subspace = Subspace(~is_free, ties.where(is_inside & ~self.released[p:]))
+        subproblem, kept = self.subspace.restricted(self.problem)
+        self.width = subproblem.width
+        duals = [alpha[rows] for alpha, rows in zip(self.duals, kept, strict=True) if len(rows)]
+        start = Solution(self.subspace.coordinates(self.w), self.loss_duals + duals)
+        return subproblem, start if self.is_warm else None
+
+    def _best_features(self, candidates: Array, is_wanted: Mask, count: int) -> Mask:
+        """Return about this many of the best candidates. Runs count as one, and groups are whole."""
+        p = len(candidates)
+        if len(self.ties.rows) and np.count_nonzero(candidates) > count:
+            runs = Subspace(candidates == 0, self.ties.where(~is_wanted[p:]))
+            by_run = np.zeros(runs.width + 1)
+            np.maximum.at(by_run, runs.variable, candidates)
+            chosen = _highest(by_run, count)[runs.variable]
+        else:
+            chosen = _highest(candidates, count)
+        best = chosen.copy()
+        for term in self.problem.penalties:
+            norm = term.function.norm if isinstance(term.function, OfNorm) else None
+            if isinstance(norm, GroupNorm) and len(norm.sizes) > 1:
+                assert isinstance(term.operator, Selection)
+                columns = term.operator.columns
+                has_any = np.add.reduceat(chosen[columns], np.cumsum(norm.sizes) - norm.sizes) > 0
+                best[columns[has_any.repeat(norm.sizes)]] = True
+        return best & (candidates > 0)
+
+    def adopt(self, solution: Solution, is_exact: bool) -> float:
+        """Take over a subproblem's solution, and return the highest score left outside it."""
+        self.is_warm = True
+        self.may_drop = True
+        self.w = self.subspace.point(solution.w)
+        self.loss_duals = solution.duals[: len(self.problem.blocks)]
+        self._price(is_exact)
+        return float(np.max(self.scores, where=~self.released, initial=0.0))
+
+    def solution(self) -> Solution:
+        self._step(self.gradient, _LONG_STEP, is_exact=True)
+        return Solution(self.w, self.loss_duals + self.prox.duals())
+
+
+def _highest(scores: Array, count: int) -> Mask:
+    """Return where the highest of the positive scores are."""
+    threshold = np.partition(scores, -count)[-count] if count < len(scores) else 0.0
+    return (scores >= threshold) & (scores > 0)
+
+
+def _never_zero(problem: Problem) -> Mask:
+    """Return the coefficients that every subproblem has.
+
+    Those are the ones that no penalty holds at zero, and the two that move each long row most.
+    """
+    always = ~may_vanish(problem)
+    every = np.arange(problem.width)
+    for term in problem.penalties:
+        if not has_short_rows(term):
+            rows = term.operator.take(np.arange(term.operator.shape[0]), every)
+            always[rows.argmax(axis=1)] = True
+            always[rows.argmin(axis=1)] = True
+    return always
