@@ -45,7 +45,9 @@ def absorbed(
     n_blocks = len(problem.blocks)
     free = np.flatnonzero(problem.free_columns)
     absorbers = [j for j in range(n_blocks, len(duals)) if _absorbs(problem.terms[j])]
-    # A square takes anything at a cost of second order, so squares go first.
+    # A square takes anything at a cost of second order, so squares go first. Norms of groups
+    # follow, since they take a turn of their duals at such a cost.
+    absorbers.sort(key=lambda j: problem.terms[j].function.separable)
     absorbers.sort(key=lambda j: not problem.terms[j].function.smooth)
     covered = problem.free_columns.copy()
     k = problem.per_output.k if problem.per_output else 1

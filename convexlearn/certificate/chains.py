@@ -13,7 +13,7 @@ from convexlearn.features.operators import Sparse
 from convexlearn.problem import spectrum
 from convexlearn.problem.balance import affordable
 from convexlearn.problem.terms import Problem
-from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in
+from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, kept_duals
 
 # A sum of columns that is shorter than this fraction of them may be a rounding error.
 _CANCELLED = 1e-3
@@ -52,7 +52,7 @@ def absorbed_along_chains(
     smaller, rows = subspace.restricted(problem)
     n_blocks = len(problem.blocks)
     left = [(n_blocks + j, each) for j, each in enumerate(rows) if len(each)]
-    repaired = repair(smaller, duals[:n_blocks] + [duals[j][each] for j, each in left])
+    repaired = repair(smaller, kept_duals(duals, rows))
     if repaired is None:
         return None
     # The repair may have shrunk its duals. Those of rows that vanish follow from the residual.

@@ -10,9 +10,10 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.dual import ROUNDING
-from convexlearn.features.operators import Dense, Operator, Selection
+from convexlearn.features.operators import Dense, Operator, Selection, Sparse
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.problem import spectrum
+from convexlearn.problem.constraint_rows import implied_box, linear_constraints
 from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.problem.normal import LARGEST_FACTOR
 from convexlearn.problem.terms import Problem, Term
@@ -32,7 +33,7 @@ def free_side(term: Term) -> np.ndarray:
 
 
 def movable_columns(problem: Problem) -> Indices:
-    """Return the coefficients that no penalty of their own keeps finite."""
+    """Return the coefficients that no penalty of their own or bounded sum keeps finite."""
     rises, falls = np.ones((2, problem.width), bool)
     for term in problem.penalties:
         if isinstance(term.operator, Selection):
@@ -40,6 +41,8 @@ def movable_columns(problem: Problem) -> Indices:
             rises[term.operator.columns[side <= 0]] = False
             falls[term.operator.columns[side >= 0]] = False
     movable = rises | falls
+    if linear_constraints(problem):
+        movable &= implied_box(problem).radius == np.inf
     if isinstance(design := problem.per_output, Contrasts):
         # Only differences between classes count, so the first class's free coefficients can stay.
         movable[: design.p] &= ~problem.free_columns[: design.p]
@@ -53,6 +56,8 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     columns = movable_columns(problem)
     if len(columns) == 0 or not any(summed(_has_free_side, b, add=max) for b in problem.blocks):
         return True
+    if (merged := _with_chains_merged(problem, duals, columns)) is not None:
+        return surely_attained(*merged)
     largest = max(summed(_largest, alpha, add=max) for alpha in duals[: len(problem.blocks)])
     if largest == 0 or len(columns) > problem.n_rows:
         return False
@@ -86,6 +91,29 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     ):
         return True
     return _is_definite(operators, weights, columns, noise)
+
+
+def _with_chains_merged(
+    problem: Problem, duals: list[Array], movable: Indices
+) -> tuple[Problem, list[Array]] | None:
+    """Return the problem and its duals on the directions that no penalised difference resists.
+
+    Return None if there is no such difference.
+    """
+    chains = [term for term in problem.penalties if isinstance(term.operator, Sparse)]
+    if not chains or problem.is_distributed:
+        return None
+    from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, joined, kept_duals
+
+    ties = []
+    for term in chains:
+        links = differences_in(term.operator.to_sparse())
+        ties.append(links.where(free_side(term)[links.rows] == 0))
+    subspace = Subspace(~np.isin(np.arange(problem.width), movable), joined(ties))
+    if not 0 < subspace.width < len(movable) or not can_restrict(problem):
+        return None
+    smaller, kept = subspace.restricted(problem)
+    return smaller, kept_duals(duals, kept)
 
 
 def _has_free_side(term: Term) -> bool:

@@ -182,6 +182,13 @@ class Subspace:
         return as_operator(product[rows]), rows
 
 
+def kept_duals(duals: list[Array], kept: list[Indices]) -> list[Array]:
+    """Return the duals of a restricted problem, given the rows that each penalty keeps."""
+    n_blocks = len(duals) - len(kept)
+    pairs = zip(duals[n_blocks:], kept, strict=True)
+    return duals[:n_blocks] + [alpha[rows] for alpha, rows in pairs if len(rows)]
+
+
 def _on_rows(term: Term, rows: Indices, operator: Operator) -> Term:
     """Return a term on these of its rows, where the others are zero."""
     function = term.function

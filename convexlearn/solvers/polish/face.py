@@ -85,7 +85,7 @@ def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -
     on_rows = [(term, face) for term, face in penalties if isinstance(term.operator, Sparse)]
     if problem.per_output or sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
         return None
-    from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, joined
+    from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, joined, kept_duals
 
     ties = []
     for term, face in on_rows:
@@ -103,7 +103,7 @@ def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -
     smaller, kept = subspace.restricted(problem)
     rows = [slice(None)] * len(problem.blocks) + kept
     left = [j for j, each in enumerate(rows) if isinstance(each, slice) or len(each)]
-    start = Solution(subspace.coordinates(solution.w), [solution.duals[j][rows[j]] for j in left])
+    start = Solution(subspace.coordinates(solution.w), kept_duals(solution.duals, kept))
     smaller_faces = [Face(*(x if x is None else x[rows[j]] for x in faces[j])) for j in left]  # type: ignore[arg-type]
     polished = on_face(smaller, start, smaller_faces) or start
     return Solution(subspace.point(polished.w), solution.duals)

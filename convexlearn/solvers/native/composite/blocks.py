@@ -4,7 +4,7 @@ Each block has `sweep`, which moves its duals and the point, and `dual`, its par
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -101,23 +101,42 @@ class _Chains(_OfPiece):
         scales[self._places + 1] = links.end_scales
         scales[self._places] = links.start_scales
         ends = np.append(self._places[np.append(True, ~follows)], n_nodes)
-        intervals = np.zeros((2, n_nodes))
-        intervals[:, self._places] = np.sort(self.sign * self.parameters[:2], axis=0)
-        self._chains = nodes, scales, ends, intervals
-        self._by_node = np.zeros(n_nodes)
+        self._chains = nodes, scales, ends
+        self._links, self._own = np.zeros((2, 3, n_nodes))
+        self._links[:2, self._places] = np.sort(self.sign * self.parameters[:2], axis=0)
         self.is_exact = np.bincount(nodes).max() == 1
+        self._partner: _ShortRows | None = None
+
+    def join(self, partner: _ShortRows) -> None:
+        """Maximise over these duals too, which hold single coefficients at zero.
+
+        In turns with the chain's, they would take as many sweeps as a run of zeros is long.
+        """
+        operator = partner.term.operator
+        assert isinstance(operator, Selection)
+        nodes, scales, _ = self._chains
+        _, self._shared, rows = np.intersect1d(nodes, operator.columns, return_indices=True)
+        self._partner = partner
+        self._partner_rows = rows
+        self._factors = (partner.sign * operator.scale)[rows] / scales[self._shared]
+        self._own[:2, self._shared] = np.sort(self._factors * partner.parameters[:2, rows], axis=0)
 
     def sweep(self, x: Array, mobility: Array) -> float:
-        moved: float = sweeps.over_chains(*self._chains, self._by_node, x, mobility)
+        partner = self._partner
+        if partner is not None:
+            self._own[sweeps.DUAL, self._shared] = self._factors * partner.u[self._partner_rows]
+        moved: float = sweeps.over_chains(*self._chains, self._links, self._own, x, mobility)
+        if partner is not None:
+            partner.u[self._partner_rows] = self._own[sweeps.DUAL, self._shared] / self._factors
         return moved
 
     def dual(self) -> Array:
-        self.u = self.sign * self._by_node[self._places]
+        self.u = self.sign * self._links[sweeps.DUAL, self._places]
         return super().dual()
 
     def start(self, alpha: Array) -> None:
         super().start(alpha)
-        self._by_node[self._places] = self.sign * self.u
+        self._links[sweeps.DUAL, self._places] = self.sign * self.u
 
 
 class LongRow(_OfPiece):
@@ -244,8 +263,24 @@ class _Maximum(_OfNorm):
         return float(change @ (h * change))
 
 
-def blocks_of(term: Term) -> list[Block]:
-    """Return the blocks of a term that `support.why_no_prox` accepts."""
+def blocks_of(terms: Sequence[Term]) -> list[Block]:
+    """Return the blocks of terms that `support.why_no_prox` accepts, in the order of a sweep."""
+    blocks = sorted((block for term in terms for block in _blocks_of(term)), key=_rank)
+    at_zero = (
+        block
+        for block in blocks
+        if isinstance(block, _ShortRows)
+        and isinstance(block.term.operator, Selection)
+        and not block.parameters[[sweeps.SOFTNESS, sweeps.KINK]].any()
+    )
+    partner = next(at_zero, None)
+    for block in blocks:
+        if isinstance(block, _Chains) and partner is not None:
+            block.join(partner)
+    return blocks
+
+
+def _blocks_of(term: Term) -> list[Block]:
     function = term.function
     if isinstance(function, OfNorm):
         return [_Maximum(term) if isinstance(function.norm, MaxNorm) else _Groups(term)]
@@ -267,7 +302,7 @@ def blocks_of(term: Term) -> list[Block]:
     return blocks
 
 
-def rank(block: Block) -> int:
+def _rank(block: Block) -> int:
     """Return a block's place in a sweep. In this order, one sweep is often exact."""
     if isinstance(block, _Chains):
         return 0

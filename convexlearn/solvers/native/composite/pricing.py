@@ -16,7 +16,7 @@ from convexlearn.functions.of_norm import OfNorm
 from convexlearn.problem.metric import natural_metric
 from convexlearn.problem.normal import has_short_rows
 from convexlearn.problem.terms import Problem, Solution
-from convexlearn.rewrite.subspace import Subspace, may_vanish, possible_ties
+from convexlearn.rewrite.subspace import Subspace, kept_duals, may_vanish, possible_ties
 from convexlearn.solvers.native.composite.prox import CompositeProx
 from convexlearn.solvers.subproblems import some_slope
 
@@ -26,7 +26,7 @@ _FIRST_SIZE = 100
 _SHORT_STEP = 0.1
 _LONG_STEP = 1e3
 # The gradient is magnified by this factor to find what is close to leaving, too.
-_FORESIGHT = 1.1
+_FORESIGHT = 1.2
 # A score below this fraction of the largest, or below this size, is the prox's own error.
 _NEGLIGIBLE_FRACTION = 1e-4
 _NEGLIGIBLE = 1e-10
@@ -87,7 +87,10 @@ class SubspaceIterate:
     def next_subproblem(self) -> tuple[Problem, Solution | None]:
         """Return the problem on the next subspace, and where to start on it."""
         p = self.problem.width
-        ahead = self._scores(self._step(_FORESIGHT * self.gradient, _SHORT_STEP, is_exact=False))
+        # A ball's multiplier would grow with the whole gradient, and undo the foresight.
+        is_magnified = ~self.released[:p] | bool(len(self.ties.rows))
+        magnified = np.where(is_magnified, _FORESIGHT, 1.0) * self.gradient
+        ahead = self._scores(self._step(magnified, _SHORT_STEP, is_exact=False))
         outside = np.where(self.released, 0.0, self.scores)
         least = max(_NEGLIGIBLE_FRACTION * outside.max(), _NEGLIGIBLE)
         scores = np.where(self.scores > least, self.scores + ahead, ahead)
@@ -111,8 +114,8 @@ class SubspaceIterate:
         self.subspace = Subspace(~is_free, ties.where(is_inside & ~self.released[p:]))
         subproblem, kept = self.subspace.restricted(self.problem)
         self.width = subproblem.width
-        duals = [alpha[rows] for alpha, rows in zip(self.duals, kept, strict=True) if len(rows)]
-        start = Solution(self.subspace.coordinates(self.w), self.loss_duals + duals)
+        duals = kept_duals(self.loss_duals + self.duals, kept)
+        start = Solution(self.subspace.coordinates(self.w), duals)
         return subproblem, start if self.is_warm else None
 
     def _best_features(self, candidates: Array, is_wanted: Mask, count: int) -> Mask:

@@ -13,7 +13,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, total
 from convexlearn.problem.terms import Term
-from convexlearn.solvers.native.composite.blocks import LongRow, blocks_of, rank
+from convexlearn.solvers.native.composite.blocks import LongRow, blocks_of
 
 _MOST_PASSES = 10
 # Moves below this fraction of the point's own squared length are rounding errors.
@@ -25,10 +25,9 @@ class CompositeProx:
 
     def __init__(self, terms: Sequence[Term], width: int) -> None:
         self.terms = terms
-        blocks = [block for term in terms for block in blocks_of(term)]
-        self._blocks = blocks
+        self._blocks = blocks = blocks_of(terms)
         self._long_rows = [block for block in blocks if isinstance(block, LongRow)]
-        self._others = sorted((b for b in blocks if not isinstance(b, LongRow)), key=rank)
+        self._others = [block for block in blocks if not isinstance(block, LongRow)]
         # Σ A'α.
         self.pull = np.zeros(width)
 

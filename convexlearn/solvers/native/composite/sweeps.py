@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiled import compiled, step
+from convexlearn.compiled import compiled, inlined, step
 
 _MOST_NEWTON_STEPS = 50
 # The rows of a piece's `parameters`.
 LOWER, UPPER, SOFTNESS, KINK = range(4)
+# A chain has the first two, and then this.
+DUAL = 2
 
 
 @compiled
@@ -44,37 +46,89 @@ def over_rows(
 
 @compiled
 def over_chains(
-    nodes: Any, scales: Array, ends: Any, parameters: Array, u: Array, x: Array, mobility: Array
+    nodes: Any, scales: Array, ends: Any, links: Array, own: Array, x: Array, mobility: Array
 ) -> float:
     """Maximise over all the duals of each chain of differences at once.
 
-    Chain c has the `nodes` from ends[c] to ends[c + 1]. The dual u[i] is that of the difference
-    between scale·x at nodes i + 1 and i, and is zero at a chain's last node.
+    Chain c has the `nodes` from ends[c] to ends[c + 1], whose values are y = scale·x. Column i of
+    `links` has the interval and the dual of y[i + 1] − y[i], which are zero at a chain's last node.
+    `own` has those of y[i] itself, as under `l1`.
+
+    Where y > 0 the node's own dual is at its upper end, so the positive part of y is that of a
+    plain chain with shifted targets. So is the negative part.
     """
-    target, weight, y = np.empty((3, len(nodes)))
+    target, weight, shifted, y, negative = np.zeros((5, len(nodes)))
     scratch = np.empty((5, 2 * len(nodes) + 2))
     moved = 0.0
     for c in range(len(ends) - 1):
         first, end = ends[c], ends[c + 1]
-        before = 0.0
+        before = total = largest = 0.0
+        has_own = False
         for i in range(first, end):
             compliance = scales[i] * scales[i] * mobility[nodes[i]]
-            target[i] = scales[i] * x[nodes[i]] + compliance * (before - u[i])
+            pull = before - links[DUAL, i] + own[DUAL, i]
+            target[i] = scales[i] * x[nodes[i]] + compliance * pull
             weight[i] = 1 / compliance
-            before = u[i]
-        _fuse(target, weight, parameters, first, end, y, scratch)
-        running = 0.0
+            before = links[DUAL, i]
+            total += weight[i]
+            largest = max(largest, abs(target[i]))
+            has_own |= own[LOWER, i] < own[UPPER, i]
+        # No dual need exceed this, so it stands in for an infinite end.
+        reach = 2 * total * largest
         for i in range(first, end):
-            running += weight[i] * (y[i] - target[i])
-            u[i] = min(max(running, parameters[LOWER, i]), parameters[UPPER, i])
+            shifted[i] = target[i] - min(own[UPPER, i], reach) / weight[i]
+        _fuse(shifted, weight, links, reach, first, end, y, scratch)
+        if has_own:
+            for i in range(first, end):
+                shifted[i] = target[i] - max(own[LOWER, i], -reach) / weight[i]
+            _fuse(shifted, weight, links, reach, first, end, negative, scratch)
+        for i in range(first, end):
+            if has_own:
+                y[i] = max(y[i], 0.0) + min(negative[i], 0.0)
             moved += weight[i] * (y[i] - scales[i] * x[nodes[i]]) ** 2
             x[nodes[i]] = y[i] / scales[i]
+            shifted[i] = weight[i] * (y[i] - target[i])
+        _balance(shifted, y, links, own, first, end, scratch)
     return moved
 
 
 @step
+def _balance(
+    force: Array, y: Array, links: Array, own: Array, first: int, end: int, scratch: Array
+) -> None:
+    """Set duals that suit y and have  link[i] = link[i − 1] + force[i] + own[i].
+
+    A pass forwards finds the values that each link can take, and one backwards picks among them.
+    """
+    least, most = scratch[0], scratch[1]
+    low = high = 0.0
+    for i in range(first, end - 1):
+        low += force[i] + _end_held(own, i, y[i], LOWER)
+        high += force[i] + _end_held(own, i, y[i], UPPER)
+        lower = _end_held(links, i, y[i + 1] - y[i], LOWER)
+        upper = _end_held(links, i, y[i + 1] - y[i], UPPER)
+        low = least[i] = min(max(low, lower), upper)
+        high = most[i] = min(max(high, lower), upper)
+    for i in range(end - 1, first - 1, -1):
+        lower = _end_held(own, i, y[i], LOWER)
+        upper = _end_held(own, i, y[i], UPPER)
+        before = 0.0
+        if i > first:
+            wanted = links[DUAL, i] - force[i] - min(max(0.0, lower), upper)
+            before = links[DUAL, i - 1] = min(max(wanted, least[i - 1]), most[i - 1])
+        own[DUAL, i] = min(max(links[DUAL, i] - force[i] - before, lower), upper)
+
+
+@inlined
+def _end_held(intervals: Array, i: int, z: float, side: int) -> float:
+    """Return one end of the duals that suit z: all of the interval at zero, and else one end."""
+    end: float = intervals[UPPER if z > 0 else LOWER, i]
+    return end if z != 0 and abs(end) < np.inf else intervals[side, i]
+
+
+@step
 def _fuse(
-    target: Array, weight: Array, parameters: Array, first: int, end: int, y: Array, scratch: Array
+    target: Array, weight: Array, links: Array, reach: float, first: int, end: int, y: Array, scratch: Array
 ) -> None:
     """Minimise Σ ½·weight·(y − target)² + Σ max over the interval of u·(y[i + 1] − y[i]).
 
@@ -83,19 +137,13 @@ def _fuse(
     are kept in order, each with what it adds to the line's gradient and to its offset.
     """
     knots, gradients, offsets, least, most = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    # No dual can exceed this, so it stands in for an infinite end.
-    total = largest = 0.0
-    for i in range(first, end):
-        total += weight[i]
-        largest = max(largest, abs(target[i]))
-    reach = 2 * total * largest
     left = end - first
     right = left - 1
     lower = upper = 0.0
     for i in range(first, end):
         gradient = weight[i]
         offset = lower - weight[i] * target[i]
-        lower = max(parameters[LOWER, i], -reach)
+        lower = max(links[LOWER, i], -reach)
         while left <= right and gradient * knots[left] + offset < lower:
             gradient += gradients[left]
             offset += offsets[left]
@@ -106,7 +154,7 @@ def _fuse(
 
         gradient = weight[i]
         offset = upper - weight[i] * target[i]
-        upper = min(parameters[UPPER, i], reach)
+        upper = min(links[UPPER, i], reach)
         while left < right and gradient * knots[right] + offset > upper:
             gradient -= gradients[right]
             offset -= offsets[right]
