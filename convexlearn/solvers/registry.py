@@ -23,6 +23,7 @@ NATIVE = {
     "working_set": "native.working_set.WorkingSet",
     "multipliers": "native.multipliers.Multipliers",
     "strength_search": "native.strength_search.StrengthSearch",
+    "primal_dual": "native.primal_dual.solver.PrimalDual",
 }
 CONIC = {
     "clarabel": "conic.clarabel.Clarabel",

@@ -1,0 +1,81 @@
+"""From an iterate (w, α) to a solution of the problem, with exact zeros and a dual for every term.
+
+The primal prox leaves w exactly at the kinks of g. A penalty among the rows of K only has its
+argument near a kink, where its dual says that it belongs, so w is projected onto that face.
+"""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, row_squares
+from convexlearn.features.operators import Selection
+from convexlearn.problem.groupwise import penalty_duals
+from convexlearn.problem.terms import Solution
+from convexlearn.solvers.native.primal_dual.saddle import Saddle
+from convexlearn.solvers.polish.confinement import confined
+
+# The held rows may be dependent, so their Gram matrix gets this relative ridge. The further rounds
+# of the projection undo its bias.
+_RIDGE = 1e-12
+_ROUNDS = 3
+# A coefficient of which the projection leaves less than this fraction was sent to zero.
+_TRACE = 1e-9
+
+
+def finished(saddle: Saddle, w: Array, alpha: Array, vanishing_rows: Indices) -> Solution:
+    """Return the solution for an iterate, whose `vanishing_rows` belong at zero under a norm."""
+    problem = saddle.problem
+    duals = dict(zip(saddle.terms.rows, np.split(alpha.copy(), saddle.ends[1:-1]), strict=True))
+    force = -(alpha @ saddle.matrix)
+    beyond_entrywise = force - np.clip(force, *saddle.primal.subgradients(w))
+    for term in saddle.terms.norms:
+        operator = term.operator
+        assert isinstance(operator, Selection)
+        duals[term] = term.function.clip(beyond_entrywise[operator.places] / operator.scale)
+        force -= operator.adjoint(duals[term])
+    entrywise = penalty_duals(saddle.entrywise_problem, w, -force)
+    duals.update(zip(saddle.terms.entrywise, entrywise, strict=True))
+    w = confined(problem, _on_face(saddle, w, alpha, vanishing_rows))
+    return Solution(w, [duals[term] for term in problem.terms])
+
+
+def _on_face(saddle: Saddle, w: Array, alpha: Array, vanishing_rows: Indices) -> Array:
+    """Return the nearest point at which the penalties' held rows are exactly at their kinks."""
+    dual = saddle.dual
+    if len(alpha) == saddle.problem.n_rows:
+        return w
+    kinks, greatest = dual.subgradients(alpha)
+    is_held = (kinks == greatest) & (dual.softness == 0)
+    is_held[: saddle.problem.n_rows] = False
+    is_held[dual.norms.places] = False
+    is_held[vanishing_rows] = True
+    held = np.flatnonzero(is_held)
+    rows = saddle.matrix[held]
+    kinks = kinks[held]
+    w = w.copy()
+    is_single_zero = (np.diff(rows.indptr) == 1) & (kinks == 0)
+    w[rows[np.flatnonzero(is_single_zero)].indices] = 0.0
+    least, greatest = saddle.primal.subgradients(w)
+    return _projected(w, rows, kinks, (w != 0) & (least == greatest))
+
+
+def _projected(w: Array, rows: SparseMatrix, targets: Array, is_movable: Mask) -> Array:
+    """Return the nearest point with rows·w = targets, as far as the movable entries can do that.
+
+    The rows of penalties are banded or few, so their Gram matrix has a sparse factor.
+    """
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    movable = np.flatnonzero(is_movable)
+    narrow = rows[:, movable]
+    squares = row_squares(narrow)
+    used = np.flatnonzero(squares)
+    if not len(used):
+        return w
+    narrow = narrow[used]
+    gram = sparse.csc_matrix(narrow @ narrow.T + sparse.diags_array(_RIDGE * squares[used]))
+    factor = splu(gram, diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+    moved = w.copy()
+    for _ in range(_ROUNDS):
+        moved[movable] += factor.solve((targets - rows @ moved)[used]) @ narrow
+    return np.where(np.abs(moved) <= _TRACE * np.abs(w), 0.0, moved)
