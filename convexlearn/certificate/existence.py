@@ -103,7 +103,13 @@ def _with_chains_merged(
     chains = [term for term in problem.penalties if isinstance(term.operator, Sparse)]
     if not chains or problem.is_distributed:
         return None
-    from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, joined, kept_duals
+    from convexlearn.rewrite.subspace import (
+        Subspace,
+        can_restrict,
+        differences_in,
+        joined,
+        kept_duals,
+    )
 
     ties = []
     for term in chains:

@@ -85,6 +85,10 @@ def _has_many_levels(problem: Problem) -> bool:
     p = problem.width
     if p <= _CHEAPLY_DENSE or not all(isinstance(b.operator, Sparse) for b in problem.blocks):
         return False
+    counts = problem.blocks[0].operator.counts  # type: ignore[attr-defined]
+    if counts is not None and np.partition(counts, p // 2)[: p // 2].sum() > problem.n_rows:
+        # Not even the emptiest half of the columns can be one category's.
+        return False
     others = p - len(levels_of(problem))
     return 2 * others <= min(p, problem.n_rows) and others * p <= _most_numbers(problem)
 

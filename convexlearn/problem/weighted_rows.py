@@ -43,7 +43,7 @@ class WeightedRows(NamedTuple):
         return V
 
     def lifted(self, first: int, width: int) -> tuple[SparseMatrix, Array]:
-        """Return the rows on `width` variables and their weights, with its groups' s from `first`."""
+        """Return the rows on `width` variables, of which `first` begins its s, and their d."""
         from scipy import sparse
 
         rows = self.operator.to_sparse().tocoo()

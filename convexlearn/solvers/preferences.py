@@ -5,12 +5,13 @@ shapes. Where the best route depends on the conditioning, which is not known bef
 that may be much faster goes first, and gives way once its progress shows that it would be slower.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from convexlearn.features.operators import Dense
-from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.of_norm import is_of_lengths
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.problem.constraint_rows import linear_constraints
 from convexlearn.problem.custom import has_custom
@@ -20,6 +21,7 @@ from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import LazyRoutes, ProblemSolver, Solver
 from convexlearn.solvers.registry import CONIC, DISTRIBUTED_SOLVERS, NATIVE, SOLVERS
+from convexlearn.spec.sections import Solve
 
 # With fewer numbers than this in the data, any route is done long before numba would have loaded.
 _TINY = 10_000
@@ -46,6 +48,17 @@ _ON_REQUEST = (
 )
 # These take nearly anything, and are seldom the fastest.
 _ALL_PURPOSE = "proximal_gradient", "augmented_lagrangian"
+# These owe their speed to taking no constraint that joins coefficients. The others take them all.
+_FIXED_MENU = (
+    "least_squares",
+    "coordinate_descent",
+    "dual_coordinate",
+    "dual_block",
+    "newton_cg",
+    "quasi_newton",
+)
+# About how many entries coordinate steps visit in a second.
+_VISITS_PER_SECOND = 3e9
 
 
 @dataclass(frozen=True)
@@ -94,40 +107,38 @@ def why_unsupported(solver: Solver[Problem, Solution], problem: Problem) -> str 
 
 
 def preferred_routes(
-    problem: Problem, form: str, is_on_path: bool
+    problem: Problem, options: Solve, is_on_path: bool
 ) -> Sequence[Solver[Problem, Solution]]:
     """Return `preferred_solvers`, each ready to be used again at another strength.
 
     Where the first is clear without asking the others, they are asked only if it fails.
     """
+    time_limit = options.time_limit or math.inf
+    every = partial(preferred_solvers, problem, options.form, is_on_path, time_limit)
     # A path keeps its routes to the end, and lazy ones would keep its first problem's data too.
     may_wait = not (is_on_path or problem.is_distributed or has_custom(problem))
-    first = _clear_first_choice(problem) if may_wait else None
+    first = _clear_first_choice(problem, time_limit) if may_wait else None
     if first is None:
-        return [solver.remembering() for solver in preferred_solvers(problem, form, is_on_path)]
-    return LazyRoutes(first.remembering(), partial(_reserves, problem, form))
+        return [solver.remembering() for solver in every()]
+    return LazyRoutes(first.remembering(), lambda: [each.remembering() for each in every()[1:]])
 
 
-def _clear_first_choice(problem: Problem) -> ProblemSolver | None:
+def _clear_first_choice(problem: Problem, time_limit: float) -> ProblemSolver | None:
     """Return the first of `preferred_solvers` if no rule on the other solvers can displace it."""
-    if specialists := _specialists(problem, warm=False):
-        return specialists[0]
+    if first := next(_specialists(problem, False, time_limit), None):
+        return first
     return SOLVERS["least_squares"] if _can_take("least_squares", problem) else None
 
 
-def _reserves(problem: Problem, form: str) -> list[ProblemSolver]:
-    return [solver.remembering() for solver in preferred_solvers(problem, form)[1:]]
-
-
 def preferred_solvers(
-    problem: Problem, form: str = "auto", warm: bool = False
+    problem: Problem, form: str = "auto", warm: bool = False, time_limit: float = math.inf
 ) -> list[ProblemSolver]:
     """Return the solvers to try, in order. `warm` says that there will be a point to start from."""
     if problem.is_distributed:
         return _for_distributed_rows(problem)
     if has_custom(problem):
         return _conic_solvers(problem) or _able(problem, CONIC)[-1:]
-    specialists = _specialists(problem, warm)
+    specialists = list(_specialists(problem, warm, time_limit))
     native = specialists + _generalists(problem, {solver.name for solver in specialists})
     nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
     conic = [] if nonzeros > _LARGEST_CONIC_RESERVE else _conic_solvers(problem)
@@ -137,8 +148,8 @@ def preferred_solvers(
     is_polyhedral = problem.needs in (frozenset(), {"quadratic"}) and not problem.loss.has_gradient
     is_easy = not is_matrix(problem) or (is_polyhedral and nonzeros <= _LARGE)
     if conic and is_easy and space_of(problem) != "iterative":
-        all_purpose = [solver for solver in native if solver.name in _ALL_PURPOSE]
-        faster = [solver for solver in native if solver.name not in _ALL_PURPOSE]
+        all_purpose = [each for each in native[len(specialists) :] if each.name in _ALL_PURPOSE]
+        faster = [solver for solver in native if solver not in all_purpose]
         solvers = faster + conic[:1] + all_purpose + conic[1:]
     if form != "dual":
         return solvers
@@ -185,65 +196,76 @@ def _generalists(problem: Problem, already_chosen: set[str]) -> list[ProblemSolv
         is_quadratic = as_quadratic(problem.loss) is not None
         if inner == "least_squares" and is_tall and not is_quadratic:
             routes = {"newton": newton} | routes
-        has_cones = inner not in ("least_squares", "interior_point")
-        if has_cones and (is_quadratic or not is_tall or is_matrix(problem)):
+        is_conic = inner not in ("least_squares", "interior_point")
+        if is_conic and (is_quadratic or not is_tall or is_matrix(problem)):
             del routes["newton"]
+    if is_matrix(problem) and any(is_of_lengths(term.function) for term in problem.terms):
+        # Norms tie the outputs together, so that one system holds them all.
+        factorising = [routes.pop(name) for name in ("interior_point", "newton") if name in routes]
+        if problem.width > _NARROW or problem.loss.has_gradient:
+            return [*routes.values(), *factorising]
+        return [*factorising, *routes.values()]
     return list(routes.values())
 
 
-def _specialists(problem: Problem, warm: bool) -> list[ProblemSolver]:
-    """Return the solvers that go before the general methods, on data of a shape that suits them."""
+def _specialists(problem: Problem, warm: bool, time_limit: float) -> Iterator[ProblemSolver]:
+    """Yield the solvers that go before the general methods, on data of a shape that suits them."""
     design = _design_size(problem)
-    chosen: list[ProblemSolver] = []
     if design.k > 1 and 8 * problem.n_rows < design.n * design.k:
         # Each row is one task's, and these methods would compute all tasks' scores for it.
-        return chosen
+        return
     if not design.is_tiny and any(_is_coupling(term) for term in problem.penalties):
-        chosen += _around_constraints(problem, design)
+        yield from _around_constraints(problem, design, time_limit)
     is_worth_numba = warm or not design.is_tiny
     penalty = groupwise(problem)
-    if isinstance(penalty, Groupwise) and _is_selective(penalty, design):
-        descent = _coordinate_descent(problem, penalty, design, is_worth_numba)
+    is_selective = isinstance(penalty, Groupwise) and _is_selective(penalty, design)
+    if isinstance(penalty, Groupwise) and is_selective:
+        descent = _coordinate_descent(problem, penalty, design, is_worth_numba, time_limit)
         if descent is not None:
+            yield descent
             # What makes it give way is seldom a small working set, so few columns are no gain.
-            is_large = design.stored >= _LARGE
-            return [descent, *_by_columns(problem, design)] if is_large else [descent]
-        chosen += _by_columns(problem, design)
-    elif isinstance(penalty, str) and _suits_overlapping_working_set(problem, design):
-        chosen += _by_columns(problem, design)
+            yield from _by_columns(problem, design) if design.stored >= _LARGE else ()
+            return
     if is_worth_numba and _can_take("dual_coordinate", problem):
         from convexlearn.solvers.native.dual.coordinate import DualCoordinate
 
         if passes := _passes_to_try(problem, design):
-            chosen.insert(0, DualCoordinate(passes))
-    if design.k == 1 and not design.is_tiny and _can_take("newton_cg", problem):
-        # A sample's Hessian misleads where curvature is confined to some rows, as under `huber`.
-        is_curved = not isinstance(problem.loss, Piecewise)
-        # On less data, the further digits that true Newton steps give cost next to nothing.
-        is_long = design.n >= 1000 * design.p and design.stored >= 3 * _LARGE
-        if is_curved and design.is_dense and is_long:
-            chosen += _able(problem, ["quasi_newton"])
-        if design.factorisation > 100 or not _can_take("least_squares", problem):
-            chosen.append(SOLVERS["newton_cg"])
-    elif design.n >= max(3000 * design.p, 80_000) and not problem.loss.smooth:
-        chosen += _able(problem, ["subsample"])
-    return chosen
+            is_rival_late = passes * design.stored > _VISITS_PER_SECOND * time_limit
+            yield DualCoordinate(math.inf if is_rival_late else passes)
+    is_smooth = all(term.function.has_gradient for term in problem.terms)
+    if design.k > 1:
+        yield from _by_columns(problem, design) if is_selective else ()
+    elif not design.is_tiny and is_smooth:
+        yield from _for_smooth_terms(problem, design)
+    elif not design.is_tiny:
+        from convexlearn.solvers.combinations import general_routes
+
+        yield from general_routes(problem, time_limit)
+    if design.n >= max(3000 * design.p, 80_000) and not problem.loss.smooth:
+        yield from _able(problem, ["subsample"])
 
 
-def _suits_overlapping_working_set(problem: Problem, design: _DesignSize) -> bool:
-    """Return whether a few subproblems under norms that overlap cost less than the whole."""
-    is_wide = design.p >= 4 * design.n and design.stored >= 50_000
-    return problem.loss.smooth and design.is_dense and is_wide
+def _for_smooth_terms(problem: Problem, design: _DesignSize) -> Iterator[ProblemSolver]:
+    # A sample's Hessian misleads where curvature is confined to some rows, as under `huber`.
+    is_curved = not isinstance(problem.loss, Piecewise)
+    # On less data, the further digits that true Newton steps give cost next to nothing.
+    is_long = design.n >= 1000 * design.p and design.stored >= 3 * _LARGE
+    if is_curved and design.is_dense and is_long:
+        yield from _able(problem, ["quasi_newton"])
+    if design.factorisation > 100 or not _can_take("least_squares", problem):
+        yield SOLVERS["newton_cg"]
 
 
 def _is_coupling(term: Term) -> bool:
     return term.function.is_constraint and not term.is_bound
 
 
-def _around_constraints(problem: Problem, design: _DesignSize) -> list[ProblemSolver]:
+def _around_constraints(
+    problem: Problem, design: _DesignSize, time_limit: float
+) -> list[ProblemSolver]:
     """Return a solver that prices the constraints, if a fast route takes the rest."""
     from convexlearn.problem.coupling import is_euclidean, norm_balls, without
-    from convexlearn.solvers.native.multipliers import INNER_SOLVERS, Multipliers
+    from convexlearn.solvers.native.multipliers import Multipliers
     from convexlearn.solvers.native.strength_search import StrengthSearch
 
     search = StrengthSearch(_fast_route)
@@ -262,21 +284,26 @@ def _around_constraints(problem: Problem, design: _DesignSize) -> list[ProblemSo
         return []
     relaxed = without(problem, linear_constraints(problem))
     penalty = groupwise(relaxed)
-    inner = next(iter(_specialists(relaxed, warm=True)), None)
-    is_wide = design.p > design.n
-    if inner is None and is_wide and isinstance(penalty, Groupwise) and penalty.has_bounds:
+    if not isinstance(penalty, Groupwise):
+        return []
+    inner = next(_specialists(relaxed, True, time_limit), None)
+    if design.p > design.n and penalty.has_bounds and not penalty.l2.any():
         # Bounds at zero select features as `l1` does, once the sum of the coefficients is priced.
-        inner = _coordinate_descent(relaxed, penalty, design, is_worth_numba=True)
-    return [Multipliers(inner)] if inner is not None and inner.name in INNER_SOLVERS else []
+        inner = _coordinate_descent(relaxed, penalty, design, True, time_limit)
+    if inner is None:
+        return []
+    # A dual step takes a row to move all its coefficients, though `l1` or bounds hold most of them.
+    is_ridge = not penalty.l1.any() and not penalty.has_bounds
+    is_fast = inner.name == "coordinate_descent" or (inner.name == "dual_coordinate" and is_ridge)
+    return [Multipliers(inner)] if is_fast else []
 
 
 def _fast_route(problem: Problem) -> ProblemSolver | None:
     """Return the first route, unless it is one that would take a ball just as quickly."""
-    needs_cones = any(isinstance(term.function, OfNorm) for term in problem.terms)
-    if needs_cones and not problem.loss.has_gradient:
-        return None
-    first = next(iter(preferred_solvers(problem, warm=True)), None)
-    return first if first and first.is_native and first.name not in _ALL_PURPOSE else None
+    first = _clear_first_choice(problem, math.inf)
+    if first is None or first.name in _FIXED_MENU:
+        return first
+    return first if problem.per_output is not None and first.name == "working_set" else None
 
 
 def _is_selective(penalty: Groupwise, design: _DesignSize) -> bool:
@@ -286,7 +313,11 @@ def _is_selective(penalty: Groupwise, design: _DesignSize) -> bool:
 
 
 def _coordinate_descent(
-    problem: Problem, penalty: Groupwise, design: _DesignSize, is_worth_numba: bool
+    problem: Problem,
+    penalty: Groupwise,
+    design: _DesignSize,
+    is_worth_numba: bool,
+    time_limit: float,
 ) -> ProblemSolver | None:
     """Return coordinate descent with its allowance of work, or None if it is not worth trying."""
     from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
@@ -295,7 +326,8 @@ def _coordinate_descent(
     if not _can_take("coordinate_descent", problem):
         return None
     if is_worth_numba:
-        return CoordinateDescent(_visits_to_try(problem, design))
+        visits = _visits_to_try(problem, design)
+        return CoordinateDescent(math.inf if visits > _VISITS_PER_SECOND * time_limit else visits)
     can_pivot = design.k == 1 and design.p <= SMALL_FACE and not penalty.has_groups
     return CoordinateDescent(visits=0.0) if can_pivot else None
 

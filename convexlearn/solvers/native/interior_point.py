@@ -46,6 +46,10 @@ _PATIENCE = 25
 _TIGHTEST = 1e-15
 # It aims this far within the tolerance, so that the polish can tell which entries are at a kink.
 _MARGIN = 1e-4
+# Curved cones have no vertex to find, and beyond this gap their systems begin to lose digits.
+_TIGHTEST_FOR_CONES = 1e-8
+# On the central path each penalty has at least about this share of the gap.
+_LEAST_SHARE = 0.05
 # Rows are set aside when the data hold this many numbers and at most this fraction is kept.
 _LEAST_TO_SETTLE = 100_000
 _MOST_KEPT = 0.3
@@ -57,7 +61,7 @@ T = TypeVar("T")
 
 
 class InteriorPoint(ProblemSolver):
-    """The primal-dual interior-point method, for linear, quadratic and second-order cone programs."""
+    """The primal-dual interior-point method, for LPs, QPs and second-order cone programs."""
 
     name = "interior_point"
     # It iterates on both at once.
@@ -93,6 +97,8 @@ class InteriorPoint(ProblemSolver):
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, start=self.start, is_resumed=budget.takes_up())
         goal = tolerance * _MARGIN
+        if "second_order" in (problem.needs or ()):
+            goal = max(goal, min(_TIGHTEST_FOR_CONES, tolerance / 10))
         is_warm = self.start is not None
         # Constraints can force the solution far beyond its natural size, and from a start that is
         # too small the steps stay short.
@@ -158,6 +164,26 @@ def _followed(dw: Array, state: Any) -> Move:
     return _combined(*state.follow(dw))
 
 
+def _corrected(state: Any, target: float) -> Array:
+    right_side: Array = state.correct(target)
+    return right_side
+
+
+def _path_weights(problem: Problem, counts: Sequence[int]) -> list[float]:
+    """Return the multiple of the common target that each term's products aim at.
+
+    Beside very many rows, a term with few products would be pressed against its boundary from the
+    start, and there it blocks every step.
+    """
+    least = _LEAST_SHARE * sum(counts)
+    return [
+        1.0
+        if term.function.separable and term in problem.blocks
+        else max(1.0, least / (count or 1))
+        for term, count in zip(problem.terms, counts, strict=True)
+    ]
+
+
 def _is_large(n_stored: int) -> bool:
     return n_stored >= parallel.LEAST_THREADED_ENTRIES // 2
 
@@ -195,7 +221,9 @@ class _Iterate:
         pairs = zip(problem.terms, problem.units, strict=True)
         self.states = [held(_state, term, units, self.space) for term, units in pairs]
         self._is_large = _is_large(problem.blocks[0].operator.n_stored)
-        self.n_products = max(sum(self._each(attrgetter("n_products"))), 1)
+        counts = self._each(attrgetter("n_products"))
+        self.weights = _path_weights(problem, counts)
+        self.n_products = max(float(np.dot(self.weights, counts)), 1.0)
         # The iterate that this one was narrowed from, the rows set aside, and their linear loss.
         self.wider: _Iterate | None = None
         self.settled: list[SettledRows] = []
@@ -207,8 +235,8 @@ class _Iterate:
             self.w: Array = self._least_squares() if start is None else start.w
             natural_products = self._each(methodcaller("natural_products", self.w))
             mu = max(sum(natural_products), 1e-3 * problem.objective_unit) / self.n_products
-            for state in self.states:
-                held(methodcaller("start", mu * inflation**2, inflation), state)
+            for state, weight in zip(self.states, self.weights, strict=True):
+                held(methodcaller("start", weight * mu * inflation**2, inflation), state)
         else:
             self.w = w = start.w
             gaps = self._each(lambda s, a: s.complementarity_gap(w, a), self.states, start.duals)
@@ -218,7 +246,12 @@ class _Iterate:
             error = sum(gaps) + unmet
             products = max(error, 1e-7 * size) if is_resumed else 10 * error + 0.03 * size
             mu = products / self.n_products
-            self._each_held(lambda s, alpha: s.resume(alpha, mu), self.states, start.duals)
+            self._each_held(
+                lambda s, alpha, weight: s.resume(alpha, weight * mu),
+                self.states,
+                start.duals,
+                self.weights,
+            )
         self._count()
         # A step of length a removes the fraction a of what the linear equations still miss.
         self.infeasibility = max(self.optimality_sums.products, problem.objective_unit)
@@ -232,7 +265,8 @@ class _Iterate:
 
     def _count(self) -> None:
         self.counts, sums = zip(*(summed(_size_and_sums, s) for s in self.states), strict=True)
-        self.n_products = max(sum(count.products for count in self.counts), 1)
+        counts = [count.products for count in self.counts]
+        self.n_products = max(float(np.dot(self.weights, counts)), 1.0)
         self._is_large = _is_large(self.counts[0].stored)
         self._add_up(sums)
 
@@ -287,7 +321,8 @@ class _Iterate:
                 products + dual * move.by_dual + primal * (move.by_primal + dual * move.by_both)
             )
             target = min(max(predicted / products, 0.0), 1.0) ** 3 * products / self.n_products
-            dw = -solve(sum(self._each(methodcaller("correct", target)), self.slope))
+            targets = [weight * target for weight in self.weights]
+            dw = -solve(sum(self._each(_corrected, self.states, targets), self.slope))
             move = self._follow(dw)
         if not np.isfinite(dw @ dw + sum(move)):
             return False

@@ -130,7 +130,7 @@ class NormState:
         return abs(function.value(self.z) + function.conjugate(alpha) - float(alpha @ self.z))
 
     def resume(self, alpha: Array, mu: float) -> None:
-        """Begin on the central path at z, with some of this dual in the groups that are near zero."""
+        """Begin on the central path at z, with some of this dual in the groups near zero."""
         cones = self.cones
         lengths = cones.lengths(self.z)
         self.u = self._first_slope(float(lengths.sum()), self.function.norm.dual(alpha), mu)
@@ -251,7 +251,9 @@ class NormState:
         self.scaled_dy = dy = _Vectors(*(c - point - d for c, point, d in parts))
         self.primal_growth = self._growth(dx)
         self.dual_growth = self._growth(dy)
-        blocking = (-growth[0].min() / _FURTHEST for growth in (self.primal_growth, self.dual_growth))
+        blocking = (
+            -growth[0].min() / _FURTHEST for growth in (self.primal_growth, self.dual_growth)
+        )
         moves = [Move(*blocking, _inner(dy, self.point), _inner(dx, self.point), _inner(dx, dy))]  # type: ignore[call-arg]
         if self.outer is not None:
             # Δu is known, and the change in Σt that goes with it is free of cancellation.
@@ -269,7 +271,9 @@ class NormState:
     def advance(self, primal: float, dual: float) -> OptimalitySums:
         # The determinants are carried along, since t² − ‖z‖² would lose their digits.
         lower, higher = self.primal_growth
-        self.primal_determinant = self.primal_determinant * (1 + primal * lower) * (1 + primal * higher)
+        self.primal_determinant = (
+            self.primal_determinant * (1 + primal * lower) * (1 + primal * higher)
+        )
         lower, higher = self.dual_growth
         self.dual_determinant = self.dual_determinant * (1 + dual * lower) * (1 + dual * higher)
         self.z = self.z + primal * self.dz

@@ -6,6 +6,7 @@ taken as if the columns were centred, where a free intercept can make up for tha
 """
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.composite.support import why_no_prox
 from convexlearn.solvers.native.partial_svd import PartialProx
+
+if TYPE_CHECKING:
+    from convexlearn.solvers.native.composite.prox import CompositeProx
 
 # Progress is judged over this many iterations.
 _WINDOW = 50
@@ -35,7 +39,7 @@ class ProximalGradient(ProblemSolver):
     name = "proximal_gradient"
     rationale = "the loss is smooth and the penalties have a prox, so steps are cheap"
 
-    def __init__(self, patience: int | None = None) -> None:
+    def __init__(self, patience: float = np.inf) -> None:
         """Set it to give way once it would need more than `patience` iterations."""
         self.patience = patience
 
@@ -61,7 +65,7 @@ class ProximalGradient(ProblemSolver):
                     break
                 goal = gap / 10
                 yield iterate.solution()
-            if self.patience and iteration % _WINDOW == 0:
+            if iteration % _WINDOW == 0:
                 windows = np.log(least / goal) / max(np.log(earlier / least), 1e-9)
                 if iteration + _WINDOW * windows > self.patience and iteration >= 3 * _WINDOW:
                     return
@@ -137,16 +141,19 @@ class _Iterate:
                 self.metric += term.operator.diagonal(curvature.diagonal)
         self.metric = np.maximum(self.metric, 1e-6 * self.metric.max() + 1e-300)
         self.lipschitz = 1.0
-        self.prox: _SeparateProx | CompositeProx
+        self.prox = self._new_prox(start)
+
+    def _new_prox(self, start: Solution) -> "_SeparateProx | CompositeProx":
+        problem = self.problem
         is_plain = problem.width < _LEAST_COMPILED or why_no_prox(problem, self.nonsmooth)
         if is_plain and _are_apart(self.nonsmooth, problem.width):
-            self.prox = _SeparateProx(self.nonsmooth, self.metric)
-        else:
-            from convexlearn.solvers.native.composite.prox import CompositeProx
+            return _SeparateProx(self.nonsmooth, self.metric)
+        from convexlearn.solvers.native.composite.prox import CompositeProx
 
-            self.prox = CompositeProx(self.nonsmooth, problem.width)
-            dual_of = dict(zip(problem.terms, start.duals, strict=True))
-            self.prox.start([dual_of[term] for term in self.nonsmooth])
+        prox = CompositeProx(self.nonsmooth, problem.width)
+        dual_of = dict(zip(problem.terms, start.duals, strict=True))
+        prox.start([dual_of[term] for term in self.nonsmooth])
+        return prox
 
     def step(self) -> float | None:
         """Take one step, and return an estimate of the gap, or None if none lowers the loss."""

@@ -5,6 +5,7 @@ that violate their optimality conditions most join, until there are none. `Group
 give each feature a threshold, and any others are priced by their prox (see `composite.pricing`).
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from convexlearn.arrays import Array, Indices, total
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.subspace import may_vanish, possible_ties
+from convexlearn.solvers import costs
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.composite.support import why_no_prox
@@ -42,6 +44,10 @@ class WorkingSet(ProblemSolver):
     )
     needs_polish = False
 
+    def __init__(self, seconds: float = math.inf) -> None:
+        """Set it to give way at a subproblem that is estimated to take longer than this."""
+        self._seconds = seconds
+
     def why_unsupported(self, problem: Problem) -> str | None:
         if problem.loss.is_constraint:
             return "the loss is a constraint, which a few features may be unable to meet"
@@ -68,6 +74,8 @@ class WorkingSet(ProblemSolver):
         worst_outside = 1.0 if self.start is None else 0.1
         for _ in range(_MOST_ROUNDS):
             subproblem, start = iterate.next_subproblem()
+            if self._seconds < math.inf and costs.factorising(subproblem) > self._seconds:
+                return
             proved = None
             if worst_outside > _NEARLY:
                 solution = solve_roughly(

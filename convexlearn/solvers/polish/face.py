@@ -85,7 +85,13 @@ def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -
     on_rows = [(term, face) for term, face in penalties if isinstance(term.operator, Sparse)]
     if problem.per_output or sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
         return None
-    from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, joined, kept_duals
+    from convexlearn.rewrite.subspace import (
+        Subspace,
+        can_restrict,
+        differences_in,
+        joined,
+        kept_duals,
+    )
 
     ties = []
     for term, face in on_rows:

@@ -155,7 +155,9 @@ class LongRow(_OfPiece):
     def sweep(self, x: Array, mobility: Array) -> float:
         return self.search(x, mobility, lambda: None, 0.0)
 
-    def search(self, x: Array, mobility: Array, settle: Callable[[], None], allowed: float) -> float:
+    def search(
+        self, x: Array, mobility: Array, settle: Callable[[], None], allowed: float
+    ) -> float:
         """Move its dual until a further step's squared length would be `allowed`, or less."""
         lower, upper, softness, kink = self.parameters[:, 0].tolist()
         direction = mobility * self._row
@@ -237,7 +239,9 @@ class _Groups(_OfNorm):
             firsts = self._starts[:-1]
             weights = self.alpha**2 + 1e-150
             h = np.add.reduceat(h * weights, firsts) / np.add.reduceat(weights, firsts)
-            heights = np.sqrt(np.add.reduceat((self.alpha + z / h.repeat(self._sizes)) ** 2, firsts))
+            heights = np.sqrt(
+                np.add.reduceat((self.alpha + z / h.repeat(self._sizes)) ** 2, firsts)
+            )
         radius, softness = float(self.outer.kink), float(self.outer.softness)
         level: float = sweeps.water_level(heights, h, radius, softness, self.level)
         return level

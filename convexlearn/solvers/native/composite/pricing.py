@@ -119,7 +119,7 @@ class SubspaceIterate:
         return subproblem, start if self.is_warm else None
 
     def _best_features(self, candidates: Array, is_wanted: Mask, count: int) -> Mask:
-        """Return about this many of the best candidates. Runs count as one, and groups are whole."""
+        """Return about this many best candidates. Runs count as one, and groups are whole."""
         p = len(candidates)
         if len(self.ties.rows) and np.count_nonzero(candidates) > count:
             runs = Subspace(candidates == 0, self.ties.where(~is_wanted[p:]))
@@ -141,7 +141,7 @@ class SubspaceIterate:
     def adopt(self, solution: Solution, is_exact: bool) -> float:
         """Take over a subproblem's solution, and return the highest score left outside it."""
         self.is_warm = True
-        self.may_drop = True
+        self.may_drop = not is_exact
         self.w = self.subspace.point(solution.w)
         self.loss_duals = solution.duals[: len(self.problem.blocks)]
         self._price(is_exact)

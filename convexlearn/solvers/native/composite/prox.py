@@ -50,7 +50,9 @@ class CompositeProx:
         x = v - mobility * self.pull
         moved = self._sweep(x, mobility)
         way = x - origin
-        allowed = accuracy**2 * float(way @ (way / mobility)) + _ROUNDING * float(v @ (v / mobility))
+        allowed = accuracy**2 * float(way @ (way / mobility)) + _ROUNDING * float(
+            v @ (v / mobility)
+        )
 
         def settle(moved: float = np.inf) -> None:
             for _ in range(most_sweeps):
@@ -66,8 +68,9 @@ class CompositeProx:
         return x
 
     def _sweep(self, x: Array, mobility: Array) -> float:
-        """Sweep the blocks once, and return how far the later ones undid the first one's work."""
+        """Sweep the blocks once, and return the squared length of the moves that are not final.
+
+        An exact first block is done unless the later ones move the point again.
+        """
         moves = [block.sweep(x, mobility) for block in self._others]
-        if len(moves) == 1 and self._others[0].is_exact:
-            return 0.0
-        return sum(moves[1:] or moves)
+        return sum(moves[1:] if moves and self._others[0].is_exact else moves)

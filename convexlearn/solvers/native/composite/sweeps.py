@@ -128,7 +128,14 @@ def _end_held(intervals: Array, i: int, z: float, side: int) -> float:
 
 @step
 def _fuse(
-    target: Array, weight: Array, links: Array, reach: float, first: int, end: int, y: Array, scratch: Array
+    target: Array,
+    weight: Array,
+    links: Array,
+    reach: float,
+    first: int,
+    end: int,
+    y: Array,
+    scratch: Array,
 ) -> None:
     """Minimise Σ ½·weight·(y − target)² + Σ max over the interval of u·(y[i + 1] − y[i]).
 
@@ -136,7 +143,13 @@ def _fuse(
     piecewise linear in the latest y, and passing a link clips it to the link's interval. Its knots
     are kept in order, each with what it adds to the line's gradient and to its offset.
     """
-    knots, gradients, offsets, least, most = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    knots, gradients, offsets, least, most = (
+        scratch[0],
+        scratch[1],
+        scratch[2],
+        scratch[3],
+        scratch[4],
+    )
     left = end - first
     right = left - 1
     lower = upper = 0.0
