@@ -4,6 +4,8 @@ Where the penalties can absorb what is left of Σ Aⱼ'αⱼ, the bound is the c
 Elsewhere that remainder r is charged at |r|'|w|, and at the shrinking that its repair will need.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from convexlearn.arrays import Array
@@ -13,8 +15,16 @@ from convexlearn.certificate.violation import LARGEST_VIOLATION, gain_of_breakin
 from convexlearn.problem.terms import Problem, Solution
 
 
-def estimated_gap(problem: Problem, solution: Solution, goal: float) -> float:
-    """Return about the relative gap. It exceeds `goal` while a constraint is broken too far."""
+class Estimate(NamedTuple):
+    """About the relative gap, what it is relative to, and whether absorption gave the bound."""
+
+    gap: float
+    size: float
+    is_absorbed: bool
+
+
+def estimated(problem: Problem, solution: Solution, goal: float) -> Estimate:
+    """Return the estimate, whose gap exceeds `goal` while a constraint is broken too far."""
     w = solution.w
     arguments = problem.arguments(w)
     objective = problem.value(arguments)
@@ -29,7 +39,9 @@ def estimated_gap(problem: Problem, solution: Solution, goal: float) -> float:
     # No term is negative, so the zero dual proves that much.
     distance = min(distance, objective - problem.constant)
     distance += gain_of_breaking(problem, arguments, duals)
-    return max(distance / size, goal * violation(problem, w, arguments) / LARGEST_VIOLATION)
+    broken = violation(problem, w, arguments) / LARGEST_VIOLATION
+    gap = max(distance / size, goal * broken if broken > 1 else 0.0)
+    return Estimate(gap, size, feasible is not None)
 
 
 def _distance_before_repair(

@@ -10,7 +10,7 @@ from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, row_squares
 from convexlearn.features.operators import Selection
 from convexlearn.problem.groupwise import penalty_duals
 from convexlearn.problem.terms import Solution
-from convexlearn.solvers.native.primal_dual.saddle import Saddle
+from convexlearn.solvers.native.primal_dual.saddle import Iterate, Saddle
 from convexlearn.solvers.polish.confinement import confined
 
 # The held rows may be dependent, so their Gram matrix gets this relative ridge. The further rounds
@@ -21,17 +21,17 @@ _ROUNDS = 3
 _TRACE = 1e-9
 
 
-def finished(saddle: Saddle, w: Array, alpha: Array, vanishing_rows: Indices) -> Solution:
+def finished(saddle: Saddle, iterate: Iterate, vanishing_rows: Indices) -> Solution:
     """Return the solution for an iterate, whose `vanishing_rows` belong at zero under a norm."""
     problem = saddle.problem
+    w, alpha, force, _ = iterate
     duals = dict(zip(saddle.terms.rows, np.split(alpha.copy(), saddle.ends[1:-1]), strict=True))
-    force = -(alpha @ saddle.matrix)
     beyond_entrywise = force - np.clip(force, *saddle.primal.subgradients(w))
     for term in saddle.terms.norms:
         operator = term.operator
         assert isinstance(operator, Selection)
         duals[term] = term.function.clip(beyond_entrywise[operator.places] / operator.scale)
-        force -= operator.adjoint(duals[term])
+        force = force - operator.adjoint(duals[term])
     entrywise = penalty_duals(saddle.entrywise_problem, w, -force)
     duals.update(zip(saddle.terms.entrywise, entrywise, strict=True))
     w = confined(problem, _on_face(saddle, w, alpha, vanishing_rows))

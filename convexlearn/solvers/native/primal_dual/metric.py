@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.solvers.native.primal_dual.saddle import Saddle
 
-_ROUNDS = 2
+# The scaling costs this many products with the matrix. Further rounds do not save iterations.
+PASSES_TO_EQUILIBRATE = 6
+# A row or column outside the working set counts this much, so that no step is unbounded.
+_OUTSIDE_SHARE = 0.01
 # Centring leaves at least this fraction of a squared length, since a column may be a multiple of c.
 _LEAST_LEFT = 1e-2
 # From a random start, this many steps of Lanczos's method find a norm to about a percent.
@@ -28,6 +31,29 @@ class Metric(NamedTuple):
     pivot: int | None
     means: Array
 
+    def times(self, primal_factor: float, dual_factor: float) -> "Metric":
+        """Return it with each side's steps multiplied."""
+        return self._replace(
+            primal_steps=self.primal_steps * primal_factor, dual_steps=self.dual_steps * dual_factor
+        )
+
+    def on(self, columns: Indices, rows: Indices) -> "Metric":
+        """Return it for these columns, which include c, and these rows."""
+        pivot = None if self.pivot is None else int(np.argmax(columns == self.pivot))
+        return Metric(self.primal_steps[columns], self.dual_steps[rows], pivot, self.means[columns])
+
+    def balanced_like(self, other: "Metric", columns: Mask, rows: Mask) -> "Metric":
+        """Return it with the same products τ·σ, and on these entries the other's mean ratio τ/σ.
+
+        A primal weight then has the same meaning in both.
+        """
+        if not columns.any() or not rows.any():
+            return other
+        primal = np.log(self.primal_steps[columns] / other.primal_steps[columns]).mean()
+        dual = np.log(self.dual_steps[rows] / other.dual_steps[rows]).mean()
+        factor = float(np.exp((primal - dual) / 2))
+        return self.times(1 / factor, factor)
+
     def centred(self, change: Array) -> Array:
         """Return a change of w in the coordinates that go with the centred matrix."""
         centred = change.copy()
@@ -41,29 +67,28 @@ class Metric(NamedTuple):
         return float(primal), float(np.sum(of_dual**2 / self.dual_steps))
 
 
-def equilibrated(saddle: Saddle) -> Metric:
-    """Return the metric that some rounds of scaling the columns and rows in turn arrive at."""
+def equilibrated(saddle: Saddle, columns: Mask, rows: Mask) -> Metric:
+    """Return the metric for a working set, by scaling the rows, the columns and the rows again."""
     matrix = saddle.matrix
-    n, p = matrix.shape
-    squares = matrix.power(2)
-    counts = np.bincount(matrix.indices[matrix.data != 0], minlength=p)
-    counts *= saddle.problem.free_columns
-    pivot = int(counts.argmax()) if counts.any() else None
-    column = np.zeros(n) if pivot is None else matrix @ (1.0 * (np.arange(p) == pivot))
-    means = np.zeros(p)
-    dual_steps = _inverse(squares @ _inverse(np.ones(n) @ squares))
-    for _ in range(_ROUNDS):
-        pivot_square = float(dual_steps @ column**2)
-        if pivot is not None:
-            means = (dual_steps * column) @ matrix / pivot_square
-            means[pivot] = 0.0
-        plain = dual_steps @ squares
-        centred = np.maximum(plain - pivot_square * means**2, _LEAST_LEFT * plain)
-        primal_steps = saddle.primal.norms.levelled(_inverse(centred))
-        plain = squares @ primal_steps
-        pulled = primal_steps * means
-        centred = plain - 2 * column * (matrix @ pulled) + column**2 * (pulled @ means)
-        dual_steps = saddle.dual.norms.levelled(_inverse(np.maximum(centred, _LEAST_LEFT * plain)))
+    squares = saddle.squares
+    pivot, column = saddle.pivot
+    column_shares = np.where(columns, 1.0, _OUTSIDE_SHARE)
+    row_shares = np.where(rows, 1.0, _OUTSIDE_SHARE)
+    means = np.zeros(len(columns))
+    dual_steps = _inverse(squares @ (column_shares * _inverse(row_shares @ squares)))
+    weights = row_shares * dual_steps
+    pivot_square = float(weights @ column**2)
+    if pivot is not None:
+        means = (weights * column) @ matrix / pivot_square
+        means[pivot] = 0.0
+    plain = weights @ squares
+    centred = np.maximum(plain - pivot_square * means**2, _LEAST_LEFT * plain)
+    primal_steps = saddle.primal.norms.levelled(_inverse(centred))
+    weights = column_shares * primal_steps
+    plain = squares @ weights
+    pulled = weights * means
+    centred = plain - 2 * column * (matrix @ pulled) + column**2 * (pulled @ means)
+    dual_steps = saddle.dual.norms.levelled(_inverse(np.maximum(centred, _LEAST_LEFT * plain)))
     return Metric(primal_steps, dual_steps, pivot, means)
 
 

@@ -17,7 +17,7 @@ _LEAST_ORDER = 3.0
 # The method has stalled if the gap has not halved in this many times the iterations that came
 # before, and this many more.
 _PATIENCE_FACTOR = 4
-_LEAST_PATIENCE = 20_000
+_LEAST_PATIENCE = 50_000
 # No smaller gap can be told from rounding.
 _LEAST_GAP = 1e-15
 

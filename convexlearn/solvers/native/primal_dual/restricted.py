@@ -3,75 +3,70 @@
 An entry outside the set stays at its kink or bound, so it adds a constant force to the other side.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, ends_of
-from convexlearn.features import sparse_loops
+from convexlearn.arrays import Array, Indices, SparseMatrix, ends_of
 from convexlearn.solvers.native.primal_dual import steps
+from convexlearn.solvers.native.primal_dual.generation import Entries
 from convexlearn.solvers.native.primal_dual.metric import LANCZOS_STEPS, Metric, operator_norm
-from convexlearn.solvers.native.primal_dual.saddle import Saddle, Side
+from convexlearn.solvers.native.primal_dual.saddle import Iterate, Saddle, Side
 
 # The work of an iteration on one variable, in visits to a stored entry.
 _VISITS_PER_VARIABLE = 6
 # Picking the working set out of the matrix and transposing it costs this many passes over it.
 _PASSES_TO_PICK = 12
-# No scaled row is shorter than one, so a smaller norm only says that the working set is thin.
+# Scaled rows have about unit length, so a smaller norm says that the working set is nearly empty.
 _LEAST_NORM = 0.1
 
 
 class Restricted:
-    """Halpern's iteration on these columns and rows, with all other entries of w and α fixed."""
+    """Halpern's iteration on a working set, with all other entries as they are in `fixed`."""
 
-    def __init__(
-        self, saddle: Saddle, metric: Metric, w: Array, alpha: Array, columns: Mask, rows: Mask
-    ) -> None:
+    def __init__(self, saddle: Saddle, metric: Metric, fixed: Iterate, entries: Entries) -> None:
         self._saddle = saddle
-        self.has_column = columns
-        self.has_row = rows
-        picked = saddle.matrix[np.flatnonzero(rows)][:, np.flatnonzero(columns)]
-        # In order of length, the processor foresees where each row ends, which halves its cost.
+        columns = np.flatnonzero(entries.columns)
+        rows = np.flatnonzero(entries.rows)
+        picked = saddle.matrix[rows][:, columns]
+        # With rows in order of length the processor foresees where each ends, which saves a third.
         row_order = np.argsort(np.diff(picked.indptr), kind="stable")
         by_column = picked[row_order].T.tocsr()
         column_order = np.argsort(np.diff(by_column.indptr), kind="stable")
-        self._rows = np.flatnonzero(rows)[row_order]
-        self._columns = np.flatnonzero(columns)[column_order]
-        self._by_column = by_column[column_order]
-        self._by_row = self._by_column.T.tocsr()
-        self._by_column.data *= -1
-        self._fixed_forces = saddle.forces(np.where(columns, 0.0, w), np.where(rows, 0.0, alpha))
-        pivot = metric.pivot
-        self._metric = Metric(
-            metric.primal_steps[self._columns],
-            metric.dual_steps[self._rows],
-            None if pivot is None else int(np.argmax(self._columns == pivot)),
-            metric.means[self._columns],
+        by_column = by_column[column_order]
+        self._rows = rows[row_order]
+        self._columns = columns[column_order]
+        self._matrix = by_column.T.tocsr()
+        self._primal_matrix = _stored(-by_column)
+        self._dual_matrix = _stored(self._matrix)
+        self._outside = saddle.iterate_at(
+            np.where(entries.columns, 0.0, fixed.w), np.where(entries.rows, 0.0, fixed.alpha)
         )
-        self.norm = max(operator_norm(self._by_row, self._metric), _LEAST_NORM)
+        # The norm of the matrix in the metric. One over it bounds the multiple of the steps.
+        norm = operator_norm(self._matrix, metric.on(self._columns, self._rows))
+        self.norm = max(norm, _LEAST_NORM)
         # What one iteration costs, and what all of the above did.
-        self.visits = 2 * picked.nnz + _VISITS_PER_VARIABLE * sum(picked.shape)
+        self.visits = 2 * picked.nnz + _VISITS_PER_VARIABLE * entries.size
         self.visits_to_build = _PASSES_TO_PICK * saddle.matrix.nnz + 2 * LANCZOS_STEPS * self.visits
+        # The iterations since the restart.
         self.age = 0
 
-    def restart(self, w: Array, alpha: Array, weight: float, step: float) -> None:
-        """Anchor the iteration here, with the primal steps divided and the dual ones multiplied by
-        the weight. The product of `step` and `norm` must not exceed one."""
-        metric = self._metric
+    def restart(self, anchor: Iterate, metric: Metric) -> None:
+        """Anchor the iteration here, with the steps of this metric."""
         saddle = self._saddle
+        columns = self._columns
+        rows = self._rows
         self.age = 0
-        self._weight = weight
-        self._step = step
-        on_primal, on_dual = self._fixed_forces
-        primal_steps = metric.primal_steps * (step / weight)
-        dual_steps = metric.dual_steps * (step * weight)
-        primal = _side_state(
-            saddle.primal, self._columns, self._by_column, on_primal, primal_steps, w
-        )
-        if metric.pivot is not None:
-            primal = primal._replace(pivot=metric.pivot, means=metric.means)
-        self._primal = primal
-        self._dual = _side_state(saddle.dual, self._rows, self._by_row, on_dual, dual_steps, alpha)
-        self._primal_norms = _norm_state(saddle.primal, self._columns, primal_steps)
-        self._dual_norms = _norm_state(saddle.dual, self._rows, dual_steps)
+        self._metric = own = metric.on(columns, rows)
+        given = self._primal_matrix, self._outside.on_primal, own.primal_steps, anchor.w
+        self._primal = _side_state(saddle.primal, columns, *given)
+        if own.pivot is not None:
+            self._primal = self._primal._replace(pivot=own.pivot, means=own.means)
+        given = self._dual_matrix, self._outside.on_dual, own.dual_steps, anchor.alpha
+        self._dual = _side_state(saddle.dual, rows, *given)
+        self._primal_norms = _norm_state(saddle.primal, columns, own.primal_steps)
+        self._dual_norms = _norm_state(saddle.dual, rows, own.dual_steps)
 
     def iterate(self, count: int) -> float:
         """Take some iterations, and return ‖T(z) − z‖ in the norm in which T is nonexpansive.
@@ -84,16 +79,17 @@ class Restricted:
         self.age += count
         of_primal = primal.reflection - primal.image
         of_dual = dual.reflection - dual.image
-        primal_square, dual_square = self._metric.squared_lengths(of_primal, of_dual)
-        coupling = float(of_dual @ (self._by_row @ of_primal))
-        square = (primal_square * self._weight + dual_square / self._weight) / self._step
-        square -= 2 * coupling
-        return float(np.sqrt(square)) if square >= 0 else np.inf
+        coupling = float(of_dual @ (self._matrix @ of_primal))
+        square = sum(self._metric.squared_lengths(of_primal, of_dual)) - 2 * coupling
+        return math.sqrt(square) if square >= 0 else math.inf
 
-    def write_into(self, w: Array, alpha: Array) -> None:
-        """Put T(z) into the whole vectors."""
+    def image(self) -> tuple[Array, Array]:
+        """Return w and α at T(z), with the entries outside the working set."""
+        w = self._outside.w.copy()
+        alpha = self._outside.alpha.copy()
         w[self._columns] = self._primal.image
         alpha[self._rows] = self._dual.image
+        return w, alpha
 
     def vanishing_rows(self) -> Indices:
         """Return the rows under a norm whose argument the latest step has put at zero."""
@@ -102,14 +98,22 @@ class Restricted:
         return self._rows[norms.places[is_zero]]
 
 
+def _stored(matrix: SparseMatrix) -> tuple[Array, Any, Any]:
+    """Return the values, indices and starts, with indices of a type that goes by size alone."""
+    index = np.uint32 if max(matrix.nnz, *matrix.shape) < 2**32 else np.uint64
+    return matrix.data, matrix.indices.astype(index), matrix.indptr.astype(index)
+
+
 def _side_state(
-    side: Side, kept: Indices, matrix: SparseMatrix, fixed_force: Array, step: Array, x: Array
+    side: Side,
+    kept: Indices,
+    matrix: tuple[Array, Any, Any],
+    fixed_force: Array,
+    step: Array,
+    x: Array,
 ) -> steps.SideState:
-    values, columns, starts = sparse_loops.stored(matrix)
     return steps.SideState(
-        values,
-        columns,
-        starts,
+        *matrix,
         fixed_force[kept],
         step,
         below=step * side.below[kept],

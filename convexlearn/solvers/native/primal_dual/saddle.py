@@ -11,6 +11,7 @@ and Kw on the dual side, where the terms' shifts are part of the slopes.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -92,6 +93,15 @@ class Side:
         return excess
 
 
+class Iterate(NamedTuple):
+    """A point (w, α), with the force on each side."""
+
+    w: Array
+    alpha: Array
+    on_primal: Array
+    on_dual: Array
+
+
 class Saddle:
     """A problem in this form: the matrix K, stored by rows, and the two sides."""
 
@@ -103,14 +113,34 @@ class Saddle:
         self.entrywise_problem = replace(problem, penalties=self.terms.entrywise)
         parts = [term.operator.to_sparse() for term in self.terms.rows]
         self.matrix: SparseMatrix = parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr")
+        self.squares: SparseMatrix = self.matrix.power(2)
+        self.pivot = _fullest_free_column(self.matrix, problem.free_columns)
         # Where the rows of each term begin, and where the last ones end.
         self.ends = ends_of([part.shape[0] for part in parts])
-        self.primal = _primal_side(self.entrywise_problem, self.terms.norms)
+        self.stated_primal = _primal_side(self.entrywise_problem, self.terms.norms)
+        # The primal side that is solved, whose `l1` is weaker than stated by this fraction.
+        self.primal = self.stated_primal
+        self.weakening = 0.0
         self.dual = _dual_side(self.terms.rows, self.ends)
 
-    def forces(self, w: Array, alpha: Array) -> tuple[Array, Array]:
-        """Return the force on the primal side and that on the dual side."""
-        return -(alpha @ self.matrix), self.matrix @ w
+    def iterate_at(self, w: Array, alpha: Array) -> Iterate:
+        """Return this point with its forces."""
+        return Iterate(w, alpha, -(alpha @ self.matrix), self.matrix @ w)
+
+    def weaken(self, fraction: float) -> None:
+        """Make `l1` weaker than stated by this fraction."""
+        self.weakening = fraction
+        strengths = (1 - fraction) * self.stated_primal.above
+        self.primal = replace(self.stated_primal, below=-strengths, above=strengths)
+
+
+def _fullest_free_column(matrix: SparseMatrix, is_free: Mask) -> tuple[int | None, Array]:
+    """Return the place and the entries of that column, or None and zeros if there is none."""
+    counts = np.bincount(matrix.indices[matrix.data != 0], minlength=len(is_free)) * is_free
+    if not counts.any():
+        return None, np.zeros(matrix.shape[0])
+    place = int(counts.argmax())
+    return place, matrix @ (1.0 * (np.arange(len(is_free)) == place))
 
 
 def _primal_side(entrywise: Problem, norms: Sequence[Term]) -> Side:

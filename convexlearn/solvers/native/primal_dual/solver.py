@@ -15,10 +15,17 @@ from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.primal_dual.estimate import estimated
+from convexlearn.solvers.native.primal_dual.finish import finished
+from convexlearn.solvers.native.primal_dual.pace import Pace
+from convexlearn.solvers.native.primal_dual.saddle import Saddle
 from convexlearn.solvers.native.primal_dual.splitting import has_compiled_prox
+from convexlearn.solvers.native.primal_dual.weakening import weakening
 
 # The estimate of the gap can be a little below the certificate's.
 _GOAL_FRACTION = 0.95
+# After a point that is not certified, the next one has a gap this many times smaller.
+_TIGHTENING = 3
 
 
 class PrimalDual(ProblemSolver):
@@ -50,36 +57,35 @@ class PrimalDual(ProblemSolver):
         return Rewritten(problem)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        from convexlearn.solvers.native.primal_dual.estimate import estimated_gap
-        from convexlearn.solvers.native.primal_dual.finish import finished
-        from convexlearn.solvers.native.primal_dual.pace import Pace
+        # Importing this loads numba, which planning does not need.
         from convexlearn.solvers.native.primal_dual.restarts import Restarted
-        from convexlearn.solvers.native.primal_dual.saddle import Saddle
 
         saddle = Saddle(problem)
         start = self.start or problem.zero_solution()
         duals = dict(zip(problem.terms, start.duals, strict=True))
-        alpha = np.concatenate([duals[term] for term in saddle.terms.rows])
-        run = Restarted(saddle, start.w, alpha)
+        run = Restarted(saddle, start.w, np.concatenate([duals[t] for t in saddle.terms.rows]))
 
         def latest() -> Solution:
-            return finished(saddle, run.w, run.alpha, run.restricted.vanishing_rows())
+            return finished(saddle, run.latest, run.vanishing_rows)
 
         goal = _GOAL_FRACTION * tolerance
         pace = Pace(self._visits)
         while not budget.spent and not pace.has_stalled(run.iterations):
             count = run.advance()
             budget.keep(latest)
-            if not pace.is_time_to_measure(run.visits, run.residual, goal):
+            if budget.spent or not pace.is_time_to_measure(run.visits, run.residual, goal):
                 budget.report(pace.gap, count)
                 continue
             solution = latest()
-            gap = estimated_gap(problem, solution, goal)
-            pace.record(run.iterations, run.visits, run.residual, gap)
-            budget.report(gap, count)
-            if gap <= goal:
-                goal = gap / 4
+            estimate = estimated(problem, solution, goal)
+            pace.record(run.iterations, run.visits, run.residual, estimate.gap)
+            budget.report(estimate.gap, count)
+            if estimate.gap <= goal:
+                goal = estimate.gap / _TIGHTENING
                 yield solution
             elif pace.is_too_slow(goal):
                 return
+            if (fraction := weakening(saddle, solution.w, estimate, goal)) != saddle.weakening:
+                saddle.weaken(fraction)
+                run.is_due = True
         yield latest()
