@@ -18,6 +18,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask, total
 from convexlearn.features.operators import Dense, Operator, Selection
 from convexlearn.features.per_output import PerOutput
+from convexlearn.problem.constraint_rows import stated_box
 from convexlearn.problem.terms import Problem, Term
 
 _MOST_DENSIFIED = 20_000_000
@@ -50,6 +51,7 @@ class _Bounded:
     """The bounds on the coefficients that nothing else covers, as takers of what is left there."""
 
     def __init__(self, problem: Problem, is_open: Mask) -> None:
+        self._problem = problem
         self._terms = problem.terms
         self._is_open = is_open
         penalties = dict(enumerate(problem.penalties, len(problem.blocks)))
@@ -84,10 +86,15 @@ class _Bounded:
         if self._sum is not None and not self._turn(self._sum, duals, left_over):
             return False
         residual = np.where(self._is_open, left_over(), 0.0)
+        box = stated_box(self._problem.penalties, self._problem.width)
         for j, sign in self._signs.items():
-            operator = self._terms[j].operator
+            term = self._terms[j]
+            operator = term.operator
             assert isinstance(operator, Selection)
-            taken = sign * np.maximum(-sign * residual[operator.places], 0.0)
+            # Of several bounds on one side, the tightest costs the least.
+            own = stated_box((term,), self._problem.width)
+            is_tightest = own.upper == box.upper if sign > 0 else own.lower == box.lower
+            taken = np.where(is_tightest & (sign * residual < 0), -residual, 0.0)[operator.places]
             duals[j] = duals[j] + taken / operator.divisors
             residual[operator.columns[taken != 0]] = 0.0
         return True

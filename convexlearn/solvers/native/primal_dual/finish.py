@@ -1,8 +1,11 @@
 """From an iterate (w, α) to a solution of the problem, with exact zeros and a dual for every term.
 
 The primal prox leaves w exactly at the kinks of g. A penalty among the rows of K only has its
-argument near a kink, where its dual says that it belongs, so w is projected onto that face.
+argument near a kink, where its dual says that it belongs, so w is projected onto that face. Where
+penalties overlap their duals are not unique, and may not say so. The argument's size then does.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,10 +22,17 @@ _RIDGE = 1e-12
 _ROUNDS = 3
 # A coefficient of which the projection leaves less than this fraction was sent to zero.
 _TRACE = 1e-9
+# A coefficient's error is about the gap times its natural size. These multiples of that are tried.
+_NEGLIGIBLE = 1.0, 0.03, 0.001
 
 
-def finished(saddle: Saddle, iterate: Iterate, vanishing_rows: Indices) -> Solution:
-    """Return the solution for an iterate, whose `vanishing_rows` belong at zero under a norm."""
+def finished(
+    saddle: Saddle, iterate: Iterate, vanishing_rows: Indices, negligible: float = 0.0
+) -> Solution:
+    """Return the solution for an iterate, whose `vanishing_rows` belong at zero under a norm.
+
+    A penalty's row is also held if a `negligible` change of w would take it to its kink.
+    """
     problem = saddle.problem
     w, alpha, force, _ = iterate
     duals = dict(zip(saddle.terms.rows, np.split(alpha.copy(), saddle.ends[1:-1]), strict=True))
@@ -34,27 +44,50 @@ def finished(saddle: Saddle, iterate: Iterate, vanishing_rows: Indices) -> Solut
         force = force - operator.adjoint(duals[term])
     entrywise = penalty_duals(saddle.entrywise_problem, w, -force)
     duals.update(zip(saddle.terms.entrywise, entrywise, strict=True))
-    w = confined(problem, _on_face(saddle, w, alpha, vanishing_rows))
-    return Solution(w, [duals[term] for term in problem.terms])
+    if saddle.has_penalty_rows:
+        w = _on_face(
+            saddle, w, *_held_rows(saddle, iterate, vanishing_rows, negligible), negligible
+        )
+    return Solution(confined(problem, w), [duals[term] for term in problem.terms])
 
 
-def _on_face(saddle: Saddle, w: Array, alpha: Array, vanishing_rows: Indices) -> Array:
-    """Return the nearest point at which the penalties' held rows are exactly at their kinks."""
+def simpler_solutions(
+    saddle: Saddle, iterate: Iterate, vanishing_rows: Indices, gap: float
+) -> Iterator[Solution]:
+    """Yield solutions that also hold what is near a kink at this gap, the simplest first."""
+    for multiple in _NEGLIGIBLE if saddle.has_penalty_rows else ():
+        yield finished(saddle, iterate, vanishing_rows, multiple * gap * saddle.problem.score_unit)
+
+
+def _held_rows(
+    saddle: Saddle, iterate: Iterate, vanishing_rows: Indices, negligible: float
+) -> tuple[Indices, Array]:
+    """Return the penalties' rows that belong at a kink, and where those kinks are."""
     dual = saddle.dual
-    if len(alpha) == saddle.problem.n_rows:
-        return w
-    kinks, greatest = dual.subgradients(alpha)
-    is_held = (kinks == greatest) & (dual.softness == 0)
+    norms = dual.norms
+    z = iterate.on_dual
+    least, greatest = dual.subgradients(iterate.alpha)
+    is_inside = least == greatest
+    kinks = np.where(
+        is_inside, least, np.where(2 * z < dual.below + dual.above, dual.below, dual.above)
+    )
+    reach = negligible * np.sqrt(saddle.squares @ np.ones(len(iterate.w)))
+    is_held = (is_inside | (np.abs(z - kinks) < reach)) & (dual.softness == 0)
     is_held[: saddle.problem.n_rows] = False
-    is_held[dual.norms.places] = False
+    is_short = norms.lengths(z[norms.places]) < norms.lengths(reach[norms.places])
+    is_held[norms.places] = is_short[norms.groups]
     is_held[vanishing_rows] = True
-    held = np.flatnonzero(is_held)
+    return np.flatnonzero(is_held), kinks[is_held]
+
+
+def _on_face(saddle: Saddle, w: Array, held: Indices, kinks: Array, negligible: float) -> Array:
+    """Return the nearest point at which the held rows are exactly at their kinks."""
+    primal = saddle.primal
     rows = saddle.matrix[held]
-    kinks = kinks[held]
-    w = w.copy()
+    w = np.where((np.abs(w) < negligible) & (primal.below < primal.above), 0.0, w)
     is_single_zero = (np.diff(rows.indptr) == 1) & (kinks == 0)
     w[rows[np.flatnonzero(is_single_zero)].indices] = 0.0
-    least, greatest = saddle.primal.subgradients(w)
+    least, greatest = primal.subgradients(w)
     return _projected(w, rows, kinks, (w != 0) & (least == greatest))
 
 

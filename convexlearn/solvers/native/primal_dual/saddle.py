@@ -113,6 +113,7 @@ class Saddle:
         self.entrywise_problem = replace(problem, penalties=self.terms.entrywise)
         parts = [term.operator.to_sparse() for term in self.terms.rows]
         self.matrix: SparseMatrix = parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr")
+        self.has_penalty_rows = len(self.terms.rows) > len(problem.blocks)
         self.squares: SparseMatrix = self.matrix.power(2)
         self.pivot = _fullest_free_column(self.matrix, problem.free_columns)
         # Where the rows of each term begin, and where the last ones end.

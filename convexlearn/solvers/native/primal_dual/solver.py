@@ -16,7 +16,7 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.primal_dual.estimate import estimated
-from convexlearn.solvers.native.primal_dual.finish import finished
+from convexlearn.solvers.native.primal_dual.finish import finished, simpler_solutions
 from convexlearn.solvers.native.primal_dual.pace import Pace
 from convexlearn.solvers.native.primal_dual.saddle import Saddle
 from convexlearn.solvers.native.primal_dual.splitting import has_compiled_prox
@@ -81,8 +81,10 @@ class PrimalDual(ProblemSolver):
             pace.record(run.iterations, run.visits, run.residual, estimate.gap)
             budget.report(estimate.gap, count)
             if estimate.gap <= goal:
+                simpler = simpler_solutions(saddle, run.latest, run.vanishing_rows, goal)
+                good = (each for each in simpler if estimated(problem, each, goal).gap <= goal)
+                yield next(good, solution)
                 goal = estimate.gap / _TIGHTENING
-                yield solution
             elif pace.is_too_slow(goal):
                 return
             if (fraction := weakening(saddle, solution.w, estimate, goal)) != saddle.weakening:

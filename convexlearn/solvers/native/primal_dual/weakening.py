@@ -24,10 +24,16 @@ def weakening(saddle: Saddle, w: Array, estimate: Estimate, goal: float) -> floa
     """Return the fraction δ to go on with, which is the present one unless it must change."""
     present = saddle.weakening
     penalty = float(saddle.stated_primal.above @ np.abs(w))
-    if saddle.problem.loss.smooth or not estimate.is_absorbed or not penalty:
+    if not penalty or not estimate.is_absorbed or not _is_shrinking_dear(saddle):
         return 0.0
     whole_goal = goal * estimate.size / penalty
     is_first = not present and _MOST_GOALS * goal < estimate.gap < _SETTLED
     if is_first or present > _LARGEST_SHARE * whole_goal:
         return min(_SHARE * whole_goal, _MOST_GOALS * goal)
     return present
+
+
+def _is_shrinking_dear(saddle: Saddle) -> bool:
+    """Return whether the loss has kinks, and no ridge or norm absorbs in place of `l1`."""
+    has_norms = len(saddle.primal.norms.table) or len(saddle.dual.norms.table)
+    return not (saddle.problem.loss.smooth or has_norms or saddle.primal.softness.any())
