@@ -33,6 +33,8 @@ _FRACTIONS = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
 # Up to this width, and this size of n·p², the correction on all columns costs next to nothing.
 _WIDEST_CHEAP = 150
 _MOST_CHEAP = 2e7
+# Up to this width, the correction on one of many blocks costs less than a pass over them all.
+_WIDEST_NARROW = 400
 
 
 class Bound(NamedTuple):
@@ -82,7 +84,9 @@ def _repairs(
     deadline: float,
 ) -> Iterator[tuple[Any, ...] | None]:
     """Yield the arguments of `bound_at` for ever dearer ways to make the duals feasible."""
-    if problem.n_blocks > 1 and space_of(problem) == "columns":
+    is_narrow = problem.width <= _WIDEST_NARROW or problem.is_distributed
+    has_blocks = problem.n_blocks > 1
+    if has_blocks and is_narrow and space_of(problem) == "columns":
         yield _on_first_block(problem, duals, objective)
     is_dear = problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP
     if is_dear and not problem.is_distributed:
@@ -93,6 +97,8 @@ def _repairs(
             repair = partial(_first_repair, objective=objective, deadline=deadline)
             along_chains = absorbed_along_chains(problem, duals, repair)
             yield along_chains and (along_chains,)
+    if has_blocks and not is_narrow and space_of(problem) == "columns":
+        yield _on_first_block(problem, duals, objective)
     latest_start = deadline - seconds_to_solve(problem) if is_dear else np.inf
     repaired = None
     with abandoned_once(lambda: clock.now() > latest_start):

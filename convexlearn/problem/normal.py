@@ -62,7 +62,9 @@ def _most_numbers(problem: Problem) -> int:
 def can_factor_penalties(problem: Problem) -> bool:
     """Return whether the long rows may be made dense, for a sparse factor of the short ones."""
     rows = sum(term.operator.shape[0] for term in _long_rows(problem))
-    is_wide = problem.width > max(1.5 * rows, _CHEAPLY_DENSE)
+    # The columns' Gram matrix of sparse data costs little, so only their factor is to be beaten.
+    is_sparse = isinstance(problem.blocks[0].operator, Sparse) and problem.width <= LARGEST_FACTOR
+    is_wide = problem.width > max((2 if is_sparse else 1.5) * rows, _CHEAPLY_DENSE)
     return is_wide and problem.per_output is None and rows * problem.width <= _most_numbers(problem)
 
 

@@ -287,7 +287,7 @@ def _around_constraints(
     if not isinstance(penalty, Groupwise):
         return []
     inner = next(_specialists(relaxed, True, time_limit), None)
-    if design.p > design.n and penalty.has_bounds and not penalty.l2.any():
+    if design.is_dense and design.p > design.n and penalty.has_bounds and not penalty.l2.any():
         # Bounds at zero select features as `l1` does, once the sum of the coefficients is priced.
         inner = _coordinate_descent(relaxed, penalty, design, True, time_limit)
     if inner is None:

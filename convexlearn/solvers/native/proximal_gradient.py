@@ -29,6 +29,8 @@ _WINDOW = 50
 # A composite prox is swept until it moves by this fraction of the step, but at most this often.
 _PROX_ACCURACY = 0.1
 _MOST_SWEEPS = 30
+# This many sweeps take about as long as the rest of a step.
+_SWEEPS_PER_STEP = 5
 # With fewer coefficients than this, a compiled prox is not worth loading numba for.
 _LEAST_COMPILED = 500
 
@@ -57,6 +59,9 @@ class ProximalGradient(ProblemSolver):
             gap = None if budget.spent else iterate.step()
             if gap is None:
                 break
+            if not iterate.prox.is_settled:
+                # Short steps then show only that the prox is stuck.
+                gap = max(gap, min(least, 1.0), 2 * goal)
             budget.report(gap)
             budget.keep(iterate.solution)
             least = min(least, gap)
@@ -65,6 +70,8 @@ class ProximalGradient(ProblemSolver):
                     break
                 goal = gap / 10
                 yield iterate.solution()
+            if (iterate.prox.sweeps - iteration) / _SWEEPS_PER_STEP > self.patience:
+                return
             if iteration % _WINDOW == 0:
                 windows = np.log(least / goal) / max(np.log(earlier / least), 1e-9)
                 if iteration + _WINDOW * windows > self.patience and iteration >= 3 * _WINDOW:
@@ -85,6 +92,9 @@ def _are_apart(terms: Sequence[Term], width: int) -> bool:
 
 class _SeparateProx:
     """The prox of penalties that are apart, from each function's own."""
+
+    sweeps = 0
+    is_settled = True
 
     def __init__(self, terms: Sequence[Term], metric: Array) -> None:
         """Make the metric even, in place, under each function that needs one step for all."""

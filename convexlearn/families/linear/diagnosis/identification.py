@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask, total
-from convexlearn.features.operators import Explicit, Operator, Selection, Sparse, as_operator
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, as_operator
 from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
@@ -107,6 +107,9 @@ def _dependent(operators: list[Operator], columns: Indices) -> Indices:
         # Too large to factorise; more columns than rows settles it all the same.
         return columns if len(columns) > n_rows else columns[:0]
     narrowed = len(columns) > _FEW and not isinstance(operators[0], DistributedOperator)
+    if isinstance(operators[0], Dense) and len(columns) > 2 * n_rows:
+        # The Gram matrix would be larger than the data, and clear hardly any column.
+        narrowed = False
     if narrowed:
         operators, columns = _suspects(operators, columns)
         if not len(columns):

@@ -31,6 +31,9 @@ class Block(ABC):
     term: Term
     # Whether one sweep maximises over all of its duals.
     is_exact = False
+    # Whether it only ever moves a coefficient towards zero, and whether its one kink is there.
+    keeps_signs = False
+    holds_at_zero = False
 
     @abstractmethod
     def sweep(self, x: Array, mobility: Array) -> float:
@@ -75,6 +78,10 @@ class _ShortRows(_OfPiece):
         values = values * self.sign.repeat(np.diff(starts).astype(np.intp))
         self._matrix = values, columns.astype(np.uint32), starts.astype(np.uint32)
         self.is_exact = np.bincount(self._matrix[1], minlength=1).max() <= 1
+        if isinstance(term.operator, Selection):
+            lower, _, softness, kink = self.parameters
+            self.keeps_signs = not np.any((kink < 0) | ((kink > 0) & (lower != 0)))
+            self.holds_at_zero = self.is_exact and not (softness.any() or kink.any())
 
     def sweep(self, x: Array, mobility: Array) -> float:
         moved: float = sweeps.over_rows(*self._matrix, self.parameters, self.u, x, mobility)
@@ -151,6 +158,7 @@ class LongRow(_OfPiece):
         self._row = self.sign * term.operator.take(self.rows, np.arange(term.operator.shape[1]))[0]
         # How much of the row's compliance the other penalties leave.
         self._yield = 1.0
+        self.is_settled = True
 
     def sweep(self, x: Array, mobility: Array) -> float:
         return self.search(x, mobility, lambda: None, 0.0)
@@ -168,12 +176,14 @@ class LongRow(_OfPiece):
         for _ in range(_MOST_SECANT_STEPS):
             slope = self._yield * compliance
             trial = min(max(u + residual / slope, lower), upper)
-            if slope * (trial - u) ** 2 <= allowed:
+            self.is_settled = slope * (trial - u) ** 2 <= allowed
+            if self.is_settled:
                 break
             below, above = (u, above) if residual > 0 else (below, u)
             if not below < trial < above:
                 trial = (below + above) / 2
             if trial == u:
+                self.is_settled = not np.isfinite(above - below)
                 break
             x -= (trial - u) * direction
             settle()
@@ -188,6 +198,8 @@ class LongRow(_OfPiece):
 
 class _OfNorm(Block):
     """The duals of a function of a norm of some coefficients."""
+
+    keeps_signs = True
 
     def __init__(self, term: Term) -> None:
         assert isinstance(term.function, OfNorm) and isinstance(term.operator, Selection)
@@ -270,14 +282,7 @@ class _Maximum(_OfNorm):
 def blocks_of(terms: Sequence[Term]) -> list[Block]:
     """Return the blocks of terms that `support.why_no_prox` accepts, in the order of a sweep."""
     blocks = sorted((block for term in terms for block in _blocks_of(term)), key=_rank)
-    at_zero = (
-        block
-        for block in blocks
-        if isinstance(block, _ShortRows)
-        and isinstance(block.term.operator, Selection)
-        and not block.parameters[[sweeps.SOFTNESS, sweeps.KINK]].any()
-    )
-    partner = next(at_zero, None)
+    partner = next((b for b in blocks if isinstance(b, _ShortRows) and b.holds_at_zero), None)
     for block in blocks:
         if isinstance(block, _Chains) and partner is not None:
             block.join(partner)

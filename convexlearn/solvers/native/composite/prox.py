@@ -5,15 +5,18 @@
 Block coordinate ascent on its dual, which is Dykstra's algorithm, needs only each term's own prox.
 The duals are kept from one call to the next, so that a solver's steps need few sweeps each. No
 sweep visits the data.
+
+Norms and boxes around zero never change a sign. Where they are all that follows, the prox of `l1`
+and of sign constraints therefore comes first, once, and takes no part in the sweeps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from convexlearn.arrays import Array, total
 from convexlearn.problem.terms import Term
-from convexlearn.solvers.native.composite.blocks import LongRow, blocks_of
+from convexlearn.solvers.native.composite.blocks import Block, LongRow, blocks_of
 
 _MOST_PASSES = 10
 # Moves below this fraction of the point's own squared length are rounding errors.
@@ -25,19 +28,30 @@ class CompositeProx:
 
     def __init__(self, terms: Sequence[Term], width: int) -> None:
         self.terms = terms
-        self._blocks = blocks = blocks_of(terms)
-        self._long_rows = [block for block in blocks if isinstance(block, LongRow)]
-        self._others = [block for block in blocks if not isinstance(block, LongRow)]
-        # Σ A'α.
+        self._blocks = blocks_of(terms)
+        self._long_rows = [block for block in self._blocks if isinstance(block, LongRow)]
+        short = [block for block in self._blocks if not isinstance(block, LongRow)]
+        are_in_order = all(block.keeps_signs for block in short)
+        self._first = [block for block in short if are_in_order and block.holds_at_zero]
+        self._swept = [block for block in short if block not in self._first]
+        # Σ A'α, and the part of it that is due to the blocks that are swept.
         self.pull = np.zeros(width)
+        self._swept_pull = np.zeros(width)
+        # How many sweeps there have been, and whether the latest call reached its accuracy.
+        self.sweeps = 0
+        self.is_settled = True
 
     def start(self, duals: Sequence[Array]) -> None:
         """Begin the next call from these duals, one for each term."""
         dual_of = dict(zip(self.terms, duals, strict=True))
         for block in self._blocks:
             block.start(dual_of[block.term])
-        pulls = (block.term.operator.adjoint(block.dual()) for block in self._blocks)
-        self.pull = sum(pulls, np.zeros(len(self.pull)))
+        self.pull = self._pull_of(self._blocks)
+        self._swept_pull = self._pull_of(self._swept)
+
+    def _pull_of(self, blocks: Sequence[Block]) -> Array:
+        pulls = (block.term.operator.adjoint(block.dual()) for block in blocks)
+        return sum(pulls, np.zeros(len(self.pull)))
 
     def duals(self) -> list[Array]:
         """Return each term's α."""
@@ -48,29 +62,50 @@ class CompositeProx:
     ) -> Array:
         """Return the prox, once a sweep moves it by only `accuracy` times its way from `origin`."""
         x = v - mobility * self.pull
-        moved = self._sweep(x, mobility)
-        way = x - origin
-        allowed = accuracy**2 * float(way @ (way / mobility)) + _ROUNDING * float(
-            v @ (v / mobility)
-        )
+        rounding = _ROUNDING * float(v @ (v / mobility))
 
-        def settle(moved: float = np.inf) -> None:
+        def allowed() -> float:
+            way = x - origin
+            return accuracy**2 * float(way @ (way / mobility)) + rounding
+
+        def settle() -> None:
+            if self._first:
+                x[:] += mobility * self._swept_pull
+                for block in self._first:
+                    block.sweep(x, mobility)
+                thresholded = x.copy()
+                x[:] -= mobility * self._swept_pull
+            moved = self._sweep(x, mobility)
+            enough = allowed() if moved else 0.0
             for _ in range(most_sweeps):
-                if moved <= allowed:
-                    return
+                if moved <= enough:
+                    break
                 moved = self._sweep(x, mobility)
+            self.is_settled = moved <= enough
+            if self._first:
+                self._swept_pull = (thresholded - x) / mobility
+                x[thresholded == 0] = 0.0
 
-        settle(moved)
-        for _ in range(_MOST_PASSES if len(self._long_rows) > 1 else 1):
-            if sum(row.search(x, mobility, settle, allowed) for row in self._long_rows) <= allowed:
-                break
+        settle()
+        if self._long_rows:
+            self._search_long_rows(x, mobility, settle, allowed())
         self.pull = (v - x) / mobility
         return x
+
+    def _search_long_rows(
+        self, x: Array, mobility: Array, settle: Callable[[], None], allowed: float
+    ) -> None:
+        rows = self._long_rows
+        for _ in range(_MOST_PASSES if len(rows) > 1 else 1):
+            if sum(row.search(x, mobility, settle, allowed) for row in rows) <= allowed:
+                break
+        self.is_settled &= all(row.is_settled for row in rows)
 
     def _sweep(self, x: Array, mobility: Array) -> float:
         """Sweep the blocks once, and return the squared length of the moves that are not final.
 
         An exact first block is done unless the later ones move the point again.
         """
-        moves = [block.sweep(x, mobility) for block in self._others]
-        return sum(moves[1:] if moves and self._others[0].is_exact else moves)
+        self.sweeps += 1
+        moves = [block.sweep(x, mobility) for block in self._swept]
+        return sum(moves[1:] if moves and self._swept[0].is_exact else moves)
