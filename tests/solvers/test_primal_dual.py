@@ -1,6 +1,8 @@
 """The primal-dual solver, against the problem written in CVXPY."""
 
+import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -157,14 +159,17 @@ def test_bounds_hold_exactly():
     assert (coef.min(), coef.max()) == (-0.2, 0.3)
 
 
-def test_it_takes_a_monotone_constraint():
-    X, y = scattered("absolute")
-    spec = {
-        "loss": "absolute",
-        "regularizer": L1,
-        "constraints": {"type": "monotone", "column": "x2", "direction": "decreasing"},
-    }
-    check(spec, X, y, ["primal_dual"], sparse.csr_array(X))
+def test_many_ordered_levels_get_a_monotone_fit():
+    random = np.random.default_rng(0)
+    levels = np.repeat(np.arange(1000), 3)
+    y = levels / 10 + random.normal(size=len(levels))
+    table = pd.DataFrame({"size": pd.Categorical(levels, ordered=True)})
+    spec = {"loss": "absolute", "constraints": {"type": "monotone", "column": "size"}}
+    model = fit(spec, table, y, solver="primal_dual")
+    curve = cp.Variable(1000)
+    direct = cp.Problem(cp.Minimize(cp.norm1(curve[levels] - y)), [cp.diff(curve) >= 0])
+    assert model.result.objective == pytest.approx(direct.solve(cp.CLARABEL), rel=1e-6)
+    assert np.diff(model.predict(table)).min() >= -1e-12
 
 
 def test_constraints_that_contradict_each_other_are_reported():

@@ -10,10 +10,10 @@ import math
 # has grown by the second factor.
 _NEAR = 1.5
 _GROWTH = 2.0
-# No verdict on the rate comes before this share of the allowance is spent.
-_TRIAL_SHARE = 0.05
+# No verdict comes before this share of the allowance is spent, as gaps can begin on a plateau.
+_TRIAL_SHARE = 0.2
 # The verdict is optimistic: the gap is taken to fall at least as this power of the work.
-_LEAST_ORDER = 3.0
+_LEAST_ORDER = 5.0
 # The method has stalled if the gap has not halved in this many times the iterations that came
 # before, and this many more.
 _PATIENCE_FACTOR = 4

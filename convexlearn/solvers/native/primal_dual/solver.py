@@ -24,8 +24,8 @@ from convexlearn.solvers.native.primal_dual.weakening import weakening
 
 # The estimate of the gap can be a little below the certificate's.
 _GOAL_FRACTION = 0.95
-# After a point that is not certified, the next one has a gap this many times smaller.
-_TIGHTENING = 3
+# After a point that is not certified, the goal tightens by what was missed, within these factors.
+_TIGHTENING = 3.0, 20.0
 
 
 class PrimalDual(ProblemSolver):
@@ -84,7 +84,8 @@ class PrimalDual(ProblemSolver):
                 simpler = simpler_solutions(saddle, run.latest, run.vanishing_rows, goal)
                 good = (each for each in simpler if estimated(problem, each, goal).gap <= goal)
                 yield next(good, solution)
-                goal = estimate.gap / _TIGHTENING
+                missed_by = np.nan_to_num(budget.certified_gap / tolerance)
+                goal = estimate.gap / float(np.clip(missed_by, *_TIGHTENING))
             elif pace.is_too_slow(goal):
                 return
             if (fraction := weakening(saddle, solution.w, estimate, goal)) != saddle.weakening:
