@@ -8,14 +8,22 @@ are eliminated as a diagonal block. It may be singular, as long as r is in its r
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
+from convexlearn.features.operators import (
+    Dense,
+    Explicit,
+    Operator,
+    Selection,
+    Sparse,
+    as_operator,
+    stacked,
+)
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem, Term, memoised
 from convexlearn.problem.weighted_rows import WeightedRows
@@ -31,7 +39,13 @@ LARGEST_FACTOR = 4000
 # Up to this size, multiplying by the inverted factor beats loading scipy's triangular solver.
 _LARGEST_INVERTED = 160
 # About what BLAS does on a small machine.
-_OPERATIONS_PER_SECOND = 3e10
+OPERATIONS_PER_SECOND = 3e10
+# Filling, scaling and copying a dense matrix take as long as this many of them for each entry.
+_PER_ENTRY = 400
+# Where conjugate gradients fail, a factor of up to this many columns preconditions them.
+_LARGEST_PRECONDITIONER = 8000
+# A column needs no place in that factor if E is this fraction of its diagonal.
+_HELD = 1e-2
 # Up to this width a dense factor costs no more than the sparse ways around it.
 _CHEAPLY_DENSE = 400
 # A penalty whose rows have at most this many entries, on average, has a sparse Gram matrix.
@@ -117,6 +131,10 @@ def space_of(problem: Problem) -> Space:
     return space if fits else "iterative"
 
 
+def _to_factorise(side: float) -> float:
+    return side**3 / 3 + _PER_ENTRY * side**2
+
+
 def seconds_to_solve(problem: Problem) -> float:
     """Return about how long it takes to form and factorise the system.
 
@@ -132,13 +150,16 @@ def seconds_to_solve(problem: Problem) -> float:
     p = problem.width / k
     if space == "rows":
         is_made_dense = len(terms) < len(problem.coupling_terms)
-        operations = (rows**2 * p if is_made_dense else stored**2 / p) + rows**3 / 3
+        operations = (rows**2 * p if is_made_dense else stored**2 / p) + _to_factorise(rows)
     else:
         # Those for one output. Outputs that are tied together cost k² Gram matrices and one factor.
         gram = stored**2 * k / max(rows, 1)
-        factor = p * (p - len(levels_of(problem))) ** 2 if space == "levels" else p**3 / 3
+        factor = _to_factorise(p)
+        if space == "levels":
+            others = p - len(levels_of(problem))
+            factor = p * others * (others + _PER_ENTRY)
         operations = k * (gram + factor) if space == "outputs" else k**2 * gram + k**3 * factor
-    return operations / _OPERATIONS_PER_SECOND
+    return operations / OPERATIONS_PER_SECOND
 
 
 def contribution(space: Space, operator: Operator, d: Entrywise) -> Contribution:
@@ -345,14 +366,37 @@ def through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
 
 
 def _iteratively(rows: Explicit, d: Array, e: Array) -> Solve:
-    """Return a solver of (E + B'DB)x = r by conjugate gradients, preconditioned by the diagonal."""
+    """Return a solver of (E + B'DB)x = r by conjugate gradients, preconditioned by the diagonal.
+
+    Where that fails, the columns that E holds least are factorised, and the solve goes on.
+    """
     diagonal = e + rows.diagonal(d)
     inverse = 1 / np.where(diagonal > 0, diagonal, np.inf)
 
     def times(x: Array) -> Array:
         return e * x + rows.adjoint(d * rows.apply(x))
 
-    return lambda r: conjugate_gradients(times, partial(np.multiply, inverse), r, 1e-9, 1000).x
+    @cache
+    def with_factor() -> Solve:
+        weak = np.sort(np.argsort(e * inverse, kind="stable")[:_LARGEST_PRECONDITIONER])
+        block = as_operator(rows.columns(weak)).gram(d) + np.diag(e[weak])
+        solve_weak = cholesky(block)
+
+        def precondition(r: Array) -> Array:
+            x = inverse * r
+            x[weak] = solve_weak(r[weak])
+            return x
+
+        return precondition
+
+    def solve(r: Array) -> Array:
+        found = conjugate_gradients(times, partial(np.multiply, inverse), r, 1e-9, 1000)
+        is_coverable = np.count_nonzero(e * inverse < _HELD) <= _LARGEST_PRECONDITIONER
+        if found.has_converged or not is_coverable or not isinstance(rows, Sparse):
+            return found.x
+        return conjugate_gradients(times, with_factor(), r, 1e-9, 100).x
+
+    return solve
 
 
 class IterativeSolution(NamedTuple):

@@ -12,10 +12,14 @@ from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.subspace import may_vanish, possible_ties
 from convexlearn.solvers import costs
 from convexlearn.solvers.base import ProblemSolver
+from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
 from convexlearn.solvers.native.primal_dual.solver import PrimalDual
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 from convexlearn.solvers.native.working_set import WorkingSet
 
+# On well-conditioned data the first-order methods take as long as this many gradient steps.
+_GRADIENT_STEPS = 40
+_PRIMAL_DUAL_STEPS = 300
 # A working set's rounds cost about this many seconds beside their passes over the data, which are
 # about this many gradient steps.
 _ROUNDS_OVERHEAD = 0.04
@@ -45,20 +49,24 @@ def general_routes(problem: Problem, time_limit: float) -> list[ProblemSolver]:
         and WorkingSet().why_unsupported(problem) is None
     )
     first_order: ProblemSolver = ProximalGradient() if problem.loss.has_gradient else PrimalDual()
-    is_outdone = factorising < max(costs.GRADIENT_STEPS * step, _QUICK)
+    steps = _GRADIENT_STEPS if problem.loss.has_gradient else _PRIMAL_DUAL_STEPS
+    is_outdone = factorising < max(steps * step, _QUICK)
     if is_outdone or first_order.why_unsupported(problem):
         return [WorkingSet()] if by_columns else []
 
     def allowed(seconds: float) -> ProblemSolver:
         if isinstance(first_order, PrimalDual):
-            return PrimalDual(seconds / costs.SPARSE_VISIT)
+            return PrimalDual(seconds / costs.COMPILED_VISIT)
         return ProximalGradient(seconds / step)
 
     if not by_columns:
         return [allowed(factorising)]
     last_resort = [first_order] if factorising == math.inf else []
-    working_set = WorkingSet(min(factorising, time_limit / 4))
+    working_set: ProblemSolver = WorkingSet(min(factorising, time_limit / 4))
     if problem.loss.has_gradient:
+        descent = CoordinateDescent(factorising / costs.COMPILED_VISIT)
+        if descent.why_unsupported(problem) is None:
+            working_set = descent
         return [
             allowed(min(factorising, _STEPS_BEFORE_WORKING_SET * step)),
             working_set,

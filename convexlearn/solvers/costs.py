@@ -7,12 +7,15 @@ between routes, and those hold to about a factor of three.
 import math
 
 from convexlearn.features.operators import Sparse
-from convexlearn.problem.normal import seconds_to_solve, space_of
+from convexlearn.functions.of_norm import OfNorm
+from convexlearn.problem.normal import OPERATIONS_PER_SECOND, seconds_to_solve, space_of
 from convexlearn.problem.terms import Problem
 
 # A product with the data, for each stored number.
-DENSE_VISIT = 3e-10
-SPARSE_VISIT = 1.2e-9
+_DENSE_VISIT = 3e-10
+_SPARSE_VISIT = 1.2e-9
+# A visit to a number in one of the compiled loops.
+COMPILED_VISIT = 3e-10
 # The interpreter's share of one gradient step, and NumPy's for each entry of a term.
 _STEP_OVERHEAD = 1e-4
 _ENTRY = 1.5e-8
@@ -21,8 +24,6 @@ _STEPS_PER_ITERATION = 5
 _INTERIOR_POINT_ITERATIONS = 16
 # Newton's method needs this many quadratic models of a loss that is not piecewise.
 _MODELS = 5
-# The gradient steps that a smooth loss needs on well-conditioned data.
-GRADIENT_STEPS = 40
 
 
 def gradient_step(problem: Problem) -> float:
@@ -30,7 +31,7 @@ def gradient_step(problem: Problem) -> float:
     seconds = _STEP_OVERHEAD
     for term in problem.terms:
         operator = term.operator
-        visit = SPARSE_VISIT if isinstance(operator, Sparse) else DENSE_VISIT
+        visit = _SPARSE_VISIT if isinstance(operator, Sparse) else _DENSE_VISIT
         seconds += 2 * visit * operator.n_stored + _ENTRY * operator.shape[0]
     return seconds
 
@@ -40,9 +41,15 @@ def factorising(problem: Problem) -> float:
 
     That is infinite where the system is too large to factorise.
     """
-    if space_of(problem) == "iterative":
+    space = space_of(problem)
+    if space == "iterative":
         return math.inf
-    iteration = seconds_to_solve(problem) + _STEPS_PER_ITERATION * gradient_step(problem)
+    system = seconds_to_solve(problem)
+    if space == "rows" and any(isinstance(term.function, OfNorm) for term in problem.terms):
+        # A norm's rows fill those of sparse data, unless it goes by the columns.
+        n, p = problem.n_rows, problem.width
+        system = max(system, min(n * n * p, p**3 / 2) / OPERATIONS_PER_SECOND)
+    iteration = system + _STEPS_PER_ITERATION * gradient_step(problem)
     if problem.loss.needs in (frozenset(), {"quadratic"}) or not problem.loss.smooth:
         return _INTERIOR_POINT_ITERATIONS * iteration
     if problem.n_rows <= problem.width:

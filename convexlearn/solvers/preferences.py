@@ -20,6 +20,7 @@ from convexlearn.problem.normal import LARGEST_FACTOR, space_of
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import LazyRoutes, ProblemSolver, Solver
+from convexlearn.solvers.costs import COMPILED_VISIT
 from convexlearn.solvers.registry import CONIC, DISTRIBUTED_SOLVERS, NATIVE, SOLVERS
 from convexlearn.spec.sections import Solve
 
@@ -57,8 +58,6 @@ _FIXED_MENU = (
     "newton_cg",
     "quasi_newton",
 )
-# About how many entries coordinate steps visit in a second.
-_VISITS_PER_SECOND = 3e9
 
 
 @dataclass(frozen=True)
@@ -230,7 +229,7 @@ def _specialists(problem: Problem, warm: bool, time_limit: float) -> Iterator[Pr
         from convexlearn.solvers.native.dual.coordinate import DualCoordinate
 
         if passes := _passes_to_try(problem, design):
-            is_rival_late = passes * design.stored > _VISITS_PER_SECOND * time_limit
+            is_rival_late = passes * design.stored * COMPILED_VISIT > time_limit
             yield DualCoordinate(math.inf if is_rival_late else passes)
     is_smooth = all(term.function.has_gradient for term in problem.terms)
     if design.k > 1:
@@ -327,7 +326,7 @@ def _coordinate_descent(
         return None
     if is_worth_numba:
         visits = _visits_to_try(problem, design)
-        return CoordinateDescent(math.inf if visits > _VISITS_PER_SECOND * time_limit else visits)
+        return CoordinateDescent(math.inf if visits * COMPILED_VISIT > time_limit else visits)
     can_pivot = design.k == 1 and design.p <= SMALL_FACE and not penalty.has_groups
     return CoordinateDescent(visits=0.0) if can_pivot else None
 

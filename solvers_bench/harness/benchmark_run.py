@@ -135,11 +135,15 @@ class BenchmarkRun:
         return [self.run_problem(problem, methods, racing) for problem in problems]
 
     def run_problem(
-        self, problem: Problem, methods: Sequence[Method], racing: bool = False
+        self,
+        problem: Problem,
+        methods: Sequence[Method],
+        racing: bool = False,
+        retiming: bool = True,
     ) -> ProblemResult:
         """Sweep the tolerance of each method that takes the problem.
 
-        When `racing`, slow runs are stopped early, and the fastest are timed again.
+        When `racing`, slow runs are stopped early, and if `retiming` the fastest are timed again.
         """
         try:
             tasks = [pose(problem, seed) for seed in range(problem.copies)]
@@ -171,7 +175,7 @@ class BenchmarkRun:
             done = self.journal.runs(keys.values())
             swept = [run for run in done if not run.heat]
             runs = sweep(jobs, execute, swept, self.settings.race if racing else None)
-            if racing:
+            if racing and retiming:
                 runs += repeat_timings(jobs, execute, runs, done)
             self._runner.forget()
         return ProblemResult(

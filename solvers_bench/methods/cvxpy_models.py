@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 
 from solvers_bench.problems.base import Array, Spec
-from solvers_bench.problems.evaluator import group_columns, indicators, rbf
+from solvers_bench.problems.evaluator import group_columns, indicators, linear_row, rbf
 
 _Loss = tuple[cp.Expression, list[cp.Constraint]]
 
@@ -101,9 +101,25 @@ REGULARIZERS: dict[str, Callable[..., cp.Expression]] = {
     "l2": lambda w, strength: strength / 2 * cp.sum_squares(w),
     "elastic_net": _elastic_net,
     "group_l2": _group_l2,
+    "total_variation": lambda w, strength: strength * cp.sum(cp.abs(cp.diff(w))),
+    "linf": lambda w, strength: strength * cp.max(cp.abs(w)),
     "l21": _row_norms,
     "trace": lambda w, strength: strength * cp.normNuc(w),
 }
+
+
+def _constraints(constraint: Spec, w: cp.Variable) -> list[cp.Constraint]:
+    if constraint["type"] == "bounds":
+        lower = [w >= constraint["lower"]] if "lower" in constraint else []
+        return [*lower, w <= constraint["upper"]] if "upper" in constraint else lower
+    if constraint["type"] == "simplex":
+        return [w >= 0, cp.sum(w) == 1]
+    if constraint["type"] == "norm_ball":
+        return [cp.norm(w, 1 if constraint["norm"] == "l1" else 2) <= constraint["radius"]]
+    total = linear_row(constraint, w.size) @ w
+    return [
+        total == constraint["equals"] if "equals" in constraint else total <= constraint["at_most"]
+    ]
 
 
 def _dual_variable(spec: Spec, y: Array) -> cp.Variable:
@@ -165,4 +181,6 @@ def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, cp
     total, constraints = LOSSES[loss.pop("type")](X @ coef + intercept, y, **loss)
     for term in map(dict, spec.get("regularizer", [])):
         total += REGULARIZERS[term.pop("type")](coef, **term)
+    for constraint in spec.get("constraints", []):
+        constraints += _constraints(constraint, coef)
     return cp.Problem(cp.Minimize(total), constraints), coef, intercept

@@ -104,6 +104,15 @@ PRIMAL = (
     _HIGHS_IPM,
 )
 
+# For suites of many problems: each solver begins at a tolerance that is usually just enough, and
+# tightens it only if it is not.
+RACERS = tuple(
+    replace(method, tolerances=(1e-5, 1e-6, 1e-7, 1e-8, 1e-9), start=0)
+    for name in ("scs", "clarabel", "osqp", "highs", "ecos")
+    for method in PRIMAL
+    if method.name == f"cvxpy-{name}"
+)
+
 
 def _is_linear_program(task: Task) -> bool:
     return is_linear(task, _KINKED, ("none", "l1"))

@@ -77,10 +77,10 @@ class Drawn(Problem):
 
 
 class Combination(NamedTuple):
-    """A drawn problem, and the plain one whose time it is measured in."""
+    """A problem, and the plain one whose time it is measured in."""
 
-    problem: Drawn
-    neighbour: Drawn
+    problem: Problem
+    neighbour: Problem
 
 
 def runs_of_ten(width: int, stride: int) -> list[list[str]]:

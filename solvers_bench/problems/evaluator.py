@@ -63,9 +63,35 @@ REGULARIZERS: dict[str, Callable[..., float]] = {
     "l2": lambda w, strength: strength / 2 * np.sum(w * w),
     "elastic_net": _elastic_net,
     "group_l2": _group_l2,
+    "total_variation": lambda w, strength: strength * np.abs(np.diff(w, axis=0)).sum(),
+    "linf": lambda w, strength: strength * np.abs(w).max(),
     "l21": lambda w, strength: strength * np.linalg.norm(w.reshape(len(w), -1), axis=1).sum(),
     "trace": lambda w, strength: strength * np.linalg.svdvals(w).sum(),
 }
+
+
+def linear_row(constraint: Spec, width: int) -> Array:
+    """Return the number by which a linear constraint multiplies each coefficient."""
+    row = np.zeros(width)
+    row[group_columns([list(constraint["terms"])])[0]] = list(constraint["terms"].values())
+    return row
+
+
+def _within(constraint: Spec, w: Array) -> Array:
+    """Return a nearby point that meets a constraint, so that breaking it gains nobody anything."""
+    if constraint["type"] == "bounds":
+        return np.clip(w, constraint.get("lower", -np.inf), constraint.get("upper", np.inf))
+    if constraint["type"] == "simplex":
+        return np.maximum(w, 0) / np.maximum(w, 0).sum()
+    if constraint["type"] == "norm_ball":
+        length = np.linalg.norm(w, 1 if constraint["norm"] == "l1" else 2)
+        return w / max(length / constraint["radius"], 1)
+    row = linear_row(constraint, len(w))
+    if "equals" in constraint:
+        excess = row @ w - constraint["equals"]
+    else:
+        excess = max(row @ w - constraint["at_most"], 0)
+    return w - excess * row / (row @ row)
 
 
 def _by_length(ends: Any) -> list[Any]:
@@ -123,6 +149,8 @@ def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> floa
     """
     if spec.get("outputs", {}).get("type") == "sequence":
         return chain_objective(spec, X, y, coef)
+    for constraint in spec.get("constraints", []):
+        coef = _within(constraint, coef)
     scores: Any
     if "kernel" in spec:
         used = np.flatnonzero(coef)

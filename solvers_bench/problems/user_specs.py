@@ -82,7 +82,9 @@ def _plain_spec(task: CompiledTask) -> Spec | None:
     penalties = [_for_evaluator(each, REGULARIZERS) for each in spec.regularizer]
     if task.explicit is None or spec.constraints or spec.kernel:
         return None
-    if loss is None or None in penalties or len(penalties) > 1:
+    # A category's levels are neighbours only of each other, which the evaluator does not know.
+    has_chains = any(each.type == "total_variation" for each in spec.regularizer)
+    if loss is None or None in penalties or len(penalties) > 1 or has_chains:
         return None
     factor = n if spec.loss.reduction == "mean" else 1
     regularizer = [each | {"strength": each["strength"] * factor} for each in penalties if each]

@@ -7,7 +7,12 @@ from convexlearn.features.operators import Selection, Sparse
 from convexlearn.functions.base import Face
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import spectrum
-from convexlearn.problem.normal import LARGEST_FACTOR, space_of
+from convexlearn.problem.normal import (
+    LARGEST_FACTOR,
+    OPERATIONS_PER_SECOND,
+    seconds_to_solve,
+    space_of,
+)
 from convexlearn.problem.terms import Problem, Solution
 
 # The held rows are gathered into a dense matrix of at most this many numbers.
@@ -18,6 +23,11 @@ _MOST_SLIDES = 30
 # This many operations are cheap beside any solve, and this many more for each number in the data.
 _CHEAP = 5e6
 _PASSES = 100
+# An SVD takes this many operations for each entry and singular value. It may take this many
+# seconds, or as long as this many of a solver's factorisations.
+_SVD_FACTOR = 5
+_QUICK = 0.05
+_SOLVES = 20
 # Up to this many held differences are simply gathered with the other held rows.
 _FEW_TIES = 100
 
@@ -44,7 +54,7 @@ def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution
     if len(columns) == 0:
         return Solution(w, solution.duals)
     n_held = sum(map(len, held.values()))
-    if n_held * len(columns) > _MOST_GATHERED or min(n_held, len(columns)) > LARGEST_FACTOR:
+    if not _can_gather(problem, n_held, len(columns)):
         return None
 
     widest = LARGEST_FACTOR if space_of(problem) == "columns" else 2 * problem.n_rows + 64
@@ -77,6 +87,15 @@ def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution
     for (j, k), change in zip(held.items(), changes, strict=False):
         duals[j][k] -= change
     return Solution(w, _balance_held_columns(problem, duals, faces))
+
+
+def _can_gather(problem: Problem, n_rows: int, n_columns: int) -> bool:
+    """Return whether the SVD of the held rows fits, and is cheap beside the solve itself."""
+    side = min(n_rows, n_columns)
+    if n_rows * n_columns > _MOST_GATHERED or side > LARGEST_FACTOR:
+        return False
+    seconds = _SVD_FACTOR * side * n_rows * n_columns / OPERATIONS_PER_SECOND
+    return seconds <= _QUICK or seconds <= _SOLVES * seconds_to_solve(problem)
 
 
 def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -> Solution | None:
