@@ -66,6 +66,8 @@ class Features:
     @cached_property
     def sources(self) -> list[tuple[str, ...]]:
         """For each feature, the columns that it is made from."""
+        if self.are_columns:
+            return list(zip(self.names))
         return [each.sources for part in self.parts for each in part.features]
 
     def _per_feature(self, key: str, default: float) -> Array | None:

@@ -59,9 +59,9 @@ class ProximalGradient(ProblemSolver):
             gap = None if budget.spent else iterate.step()
             if gap is None:
                 break
-            if not iterate.prox.is_settled:
-                # Short steps then show only that the prox is stuck.
-                gap = max(gap, min(least, 1.0), 2 * goal)
+            if gap <= goal and not iterate.prox.is_settled:
+                # A short step may then show only that the prox is stuck.
+                gap += iterate.complementarity_gap()
             budget.report(gap)
             budget.keep(iterate.solution)
             least = min(least, gap)
@@ -214,8 +214,16 @@ class _Iterate:
         self.z = z
         radius = max(float(np.linalg.norm(w)), self.problem.score_unit)
         # Σ α'z is about the penalties' value.
-        size = self.problem.size(loss + max(self.prox.pull @ w, 0.0) + self.problem.constant)
-        return float(np.linalg.norm(scaled_step)) * radius / size
+        self.size = self.problem.size(loss + max(self.prox.pull @ w, 0.0) + self.problem.constant)
+        return float(np.linalg.norm(scaled_step)) * radius / self.size
+
+    def complementarity_gap(self) -> float:
+        """Return the relative gap that is due to the prox's duals not suiting the point."""
+        error = 0.0
+        for term, alpha in zip(self.nonsmooth, self.prox.duals(), strict=True):
+            z = term.at(self.w)
+            error += abs(term.function.value(z) + term.function.conjugate(alpha) - float(alpha @ z))
+        return error / self.size
 
     def solution(self) -> Solution:
         duals = {t: t.function.local(z).slope for t, z in zip(self.smooth, self.z, strict=True)}

@@ -31,6 +31,8 @@ _MOST_ROUNDS = 100
 _FIRST_SIZE = 100
 # Rounds are solved roughly until no feature that is left out has a larger `entry_score` than this.
 _NEARLY = 0.02
+# The gap of the roughest rounds, whose duals still rank the features well.
+_ROUGHEST = 0.03
 _SELECTS_NOTHING = "no penalty sets coefficients to zero"
 _INNER_SOLVERS = "interior_point", "newton", "clarabel", "augmented_lagrangian"
 
@@ -69,7 +71,6 @@ class WorkingSet(ProblemSolver):
             from convexlearn.solvers.native.composite.pricing import SubspaceIterate
 
             iterate = SubspaceIterate(problem, self.start)
-        names = _INNER_SOLVERS
         goal = 0.3 * tolerance
         worst_outside = 1.0 if self.start is None else 0.1
         for _ in range(_MOST_ROUNDS):
@@ -78,11 +79,10 @@ class WorkingSet(ProblemSolver):
                 return
             proved = None
             if worst_outside > _NEARLY:
-                solution = solve_roughly(
-                    subproblem, start, 0.01 * min(worst_outside, 0.1), budget, names
-                )
+                accuracy = min(3 * worst_outside**2, _ROUGHEST)
+                solution = solve_roughly(subproblem, start, accuracy, budget, _INNER_SOLVERS)
             else:
-                proved = solve_subproblem(subproblem, start, goal, budget, names)
+                proved = solve_subproblem(subproblem, start, goal, budget, _INNER_SOLVERS)
                 solution = None if proved is None else proved.solution
             if solution is None:
                 return

@@ -259,6 +259,30 @@ class _Groups(_OfNorm):
         return level
 
 
+class _OverlappingGroups(_Groups):
+    """Groups that share coefficients. Their sweeps would crawl without Nesterov's momentum."""
+
+    def __init__(self, term: Term) -> None:
+        super().__init__(term)
+        self._latest_move = np.zeros(len(self.alpha))
+        self._streak = 0
+
+    def start(self, alpha: Array) -> None:
+        super().start(alpha)
+        self._streak = 0
+
+    def sweep(self, x: Array, mobility: Array) -> float:
+        before = self.alpha
+        ahead = self._streak / (self._streak + 3) * self._latest_move
+        self.alpha = before + ahead
+        x -= mobility * self.operator.adjoint(ahead)
+        moved = super().sweep(x, mobility)
+        self._latest_move = move = self.alpha - before
+        # The momentum restarts where the sweep turns against it.
+        self._streak = self._streak + 1 if (move - ahead) @ move >= 0 else 0
+        return moved
+
+
 class _Maximum(_OfNorm):
     """A largest absolute value, which clips the entries at a common level."""
 
@@ -292,7 +316,11 @@ def blocks_of(terms: Sequence[Term]) -> list[Block]:
 def _blocks_of(term: Term) -> list[Block]:
     function = term.function
     if isinstance(function, OfNorm):
-        return [_Maximum(term) if isinstance(function.norm, MaxNorm) else _Groups(term)]
+        assert isinstance(term.operator, Selection)
+        if isinstance(function.norm, MaxNorm):
+            return [_Maximum(term)]
+        has_overlaps = np.bincount(term.operator.columns).max() > 1
+        return [_OverlappingGroups(term) if has_overlaps else _Groups(term)]
     assert isinstance(function, Piecewise)
     every = np.arange(term.operator.shape[0])
     if not has_short_rows(term):

@@ -112,9 +112,9 @@ class SubspaceIterate:
         # A tie to a coefficient at zero would hold its neighbour there too.
         self.released[p:] |= is_free[ties.starts] != is_free[ties.ends]
         self.subspace = Subspace(~is_free, ties.where(is_inside & ~self.released[p:]))
-        subproblem, kept = self.subspace.restricted(self.problem)
+        subproblem, self.kept_rows = self.subspace.restricted(self.problem)
         self.width = subproblem.width
-        duals = kept_duals(self.loss_duals + self.duals, kept)
+        duals = kept_duals(self.loss_duals + self.duals, self.kept_rows)
         start = Solution(self.subspace.coordinates(self.w), duals)
         return subproblem, start if self.is_warm else None
 
@@ -143,11 +143,25 @@ class SubspaceIterate:
         self.is_warm = True
         self.may_drop = not is_exact
         self.w = self.subspace.point(solution.w)
-        self.loss_duals = solution.duals[: len(self.problem.blocks)]
+        n_blocks = len(self.problem.blocks)
+        self.loss_duals = solution.duals[:n_blocks]
+        self.of_subproblem = solution.duals[n_blocks:]
+        self._start_from_subproblem()
         self._price(is_exact)
         return float(np.max(self.scores, where=~self.released, initial=0.0))
 
+    def _start_from_subproblem(self) -> None:
+        """Give the rows that the subproblem saw its duals, which cancel the gradient there."""
+        duals = self.prox.duals()
+        seen = [
+            (alpha, rows) for alpha, rows in zip(duals, self.kept_rows, strict=True) if len(rows)
+        ]
+        for (alpha, rows), of_rows in zip(seen, self.of_subproblem, strict=True):
+            alpha[rows] = of_rows
+        self.prox.start(duals)
+
     def solution(self) -> Solution:
+        self._start_from_subproblem()
         self._step(self.gradient, _LONG_STEP, is_exact=True)
         return Solution(self.w, self.loss_duals + self.prox.duals())
 
