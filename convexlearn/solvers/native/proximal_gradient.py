@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.operators import Selection
+from convexlearn.features.operators import Selection, Sparse
 from convexlearn.functions.curvature import AmongChoices
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.metric import column_means, natural_metric
@@ -54,14 +54,17 @@ class ProximalGradient(ProblemSolver):
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, self.start or problem.zero_solution())
         goal = 0.1 * tolerance
+        if any(isinstance(term.operator, Sparse) for term in problem.penalties):
+            # Along a chain of differences, the errors of the duals add up.
+            goal /= 10
         least = earlier = np.inf
         for iteration in range(1, 100_000):
             gap = None if budget.spent else iterate.step()
             if gap is None:
                 break
-            if gap <= goal and not iterate.prox.is_settled:
-                # A short step may then show only that the prox is stuck.
-                gap += iterate.complementarity_gap()
+            if gap <= goal:
+                # A short step may show only that an iterative prox is stuck.
+                gap += iterate.prox.complementarity_gap(iterate.w) / iterate.size
             budget.report(gap)
             budget.keep(iterate.solution)
             least = min(least, gap)
@@ -94,7 +97,6 @@ class _SeparateProx:
     """The prox of penalties that are apart, from each function's own."""
 
     sweeps = 0
-    is_settled = True
 
     def __init__(self, terms: Sequence[Term], metric: Array) -> None:
         """Make the metric even, in place, under each function that needs one step for all."""
@@ -111,6 +113,9 @@ class _SeparateProx:
 
     def duals(self) -> list[Array]:
         return list(self._duals)
+
+    def complementarity_gap(self, x: Array) -> float:
+        return 0.0
 
     def __call__(self, v: Array, mobility: Array, *_: object) -> Array:
         x = v.copy()
@@ -216,14 +221,6 @@ class _Iterate:
         # Σ α'z is about the penalties' value.
         self.size = self.problem.size(loss + max(self.prox.pull @ w, 0.0) + self.problem.constant)
         return float(np.linalg.norm(scaled_step)) * radius / self.size
-
-    def complementarity_gap(self) -> float:
-        """Return the relative gap that is due to the prox's duals not suiting the point."""
-        error = 0.0
-        for term, alpha in zip(self.nonsmooth, self.prox.duals(), strict=True):
-            z = term.at(self.w)
-            error += abs(term.function.value(z) + term.function.conjugate(alpha) - float(alpha @ z))
-        return error / self.size
 
     def solution(self) -> Solution:
         duals = {t: t.function.local(z).slope for t, z in zip(self.smooth, self.z, strict=True)}

@@ -31,6 +31,8 @@ _MOST_ROUNDS = 100
 _FIRST_SIZE = 100
 # Rounds are solved roughly until no feature that is left out has a larger `entry_score` than this.
 _NEARLY = 0.02
+# If the certificate is not met at this fraction of the tolerance, more digits will not help.
+_TIGHTEST = 1e-3
 # The gap of the roughest rounds, whose duals still rank the features well.
 _ROUGHEST = 0.03
 _SELECTS_NOTHING = "no penalty sets coefficients to zero"
@@ -96,6 +98,8 @@ class WorkingSet(ProblemSolver):
             if budget.spent or (proved is not None and worst_outside <= goal):
                 yield iterate.solution()
                 if budget.spent or proved is None or not proved.proves(goal):
+                    return
+                if goal < _TIGHTEST * tolerance:
                     return
                 goal /= 30
 

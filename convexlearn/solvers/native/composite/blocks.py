@@ -158,7 +158,6 @@ class LongRow(_OfPiece):
         self._row = self.sign * term.operator.take(self.rows, np.arange(term.operator.shape[1]))[0]
         # How much of the row's compliance the other penalties leave.
         self._yield = 1.0
-        self.is_settled = True
 
     def sweep(self, x: Array, mobility: Array) -> float:
         return self.search(x, mobility, lambda: None, 0.0)
@@ -176,14 +175,12 @@ class LongRow(_OfPiece):
         for _ in range(_MOST_SECANT_STEPS):
             slope = self._yield * compliance
             trial = min(max(u + residual / slope, lower), upper)
-            self.is_settled = slope * (trial - u) ** 2 <= allowed
-            if self.is_settled:
+            if slope * (trial - u) ** 2 <= allowed:
                 break
             below, above = (u, above) if residual > 0 else (below, u)
             if not below < trial < above:
                 trial = (below + above) / 2
             if trial == u:
-                self.is_settled = not np.isfinite(above - below)
                 break
             x -= (trial - u) * direction
             settle()

@@ -21,10 +21,9 @@ from convexlearn.solvers.native.composite.prox import CompositeProx
 from convexlearn.solvers.subproblems import some_slope
 
 _FIRST_SIZE = 100
-# The lengths of the step, in natural units. A short one shows all that would leave the subspace,
-# and a long one has the duals that cancel the loss's gradient best.
+# The lengths of the step, in natural units. A short one shows all that would leave the subspace.
 _SHORT_STEP = 0.1
-_LONG_STEP = 1e3
+_LONGER_STEPS = 3.0, 1e2, 3e3, 1e5, 3e6
 # The gradient is magnified by this factor to find what is close to leaving, too.
 _FORESIGHT = 1.2
 # A score below this fraction of the largest, or below this size, is the prox's own error.
@@ -75,7 +74,7 @@ class SubspaceIterate:
 
     def _step(self, gradient: Array, length: float, is_exact: bool) -> Array:
         mobility = length * self.mobility
-        accuracy, most_sweeps = (1e-9, 300) if is_exact else (1e-3, 30)
+        accuracy, most_sweeps = (1e-9, 150) if is_exact else (1e-3, 30)
         return self.prox(self.w - mobility * gradient, mobility, self.w, accuracy, most_sweeps)
 
     def _scores(self, x: Array) -> Array:
@@ -112,9 +111,9 @@ class SubspaceIterate:
         # A tie to a coefficient at zero would hold its neighbour there too.
         self.released[p:] |= is_free[ties.starts] != is_free[ties.ends]
         self.subspace = Subspace(~is_free, ties.where(is_inside & ~self.released[p:]))
-        subproblem, self.kept_rows = self.subspace.restricted(self.problem)
+        subproblem, kept = self.subspace.restricted(self.problem)
         self.width = subproblem.width
-        duals = kept_duals(self.loss_duals + self.duals, self.kept_rows)
+        duals = kept_duals(self.loss_duals + self.duals, kept)
         start = Solution(self.subspace.coordinates(self.w), duals)
         return subproblem, start if self.is_warm else None
 
@@ -143,27 +142,37 @@ class SubspaceIterate:
         self.is_warm = True
         self.may_drop = not is_exact
         self.w = self.subspace.point(solution.w)
-        n_blocks = len(self.problem.blocks)
-        self.loss_duals = solution.duals[:n_blocks]
-        self.of_subproblem = solution.duals[n_blocks:]
-        self._start_from_subproblem()
+        self.loss_duals = solution.duals[: len(self.problem.blocks)]
         self._price(is_exact)
-        return float(np.max(self.scores, where=~self.released, initial=0.0))
+        highest = float(np.max(self.scores, where=~self.released, initial=0.0))
+        return min(highest, self._improve_duals()) if is_exact else highest
 
-    def _start_from_subproblem(self) -> None:
-        """Give the rows that the subproblem saw its duals, which cancel the gradient there."""
-        duals = self.prox.duals()
-        seen = [
-            (alpha, rows) for alpha, rows in zip(duals, self.kept_rows, strict=True) if len(rows)
-        ]
-        for (alpha, rows), of_rows in zip(seen, self.of_subproblem, strict=True):
-            alpha[rows] = of_rows
-        self.prox.start(duals)
+    def _improve_duals(self) -> float:
+        """Lengthen the step for as long as its duals improve, and return about their gap.
+
+        A short step's duals point along w, and so take over all its error. A long step's are free
+        to cancel the gradient, but its sweeps converge only from nearby.
+        """
+        problem = self.problem
+        arguments = problem.arguments(self.w)
+        size = problem.size(problem.value(arguments))
+        best = np.inf
+        for length in _LONGER_STEPS:
+            self._step(self.gradient, length, is_exact=True)
+            residual = _SHORT_STEP * self.mobility * (self.gradient + self.prox.pull) / self.level
+            gap = np.abs(residual).max() + self.prox.complementarity_gap(self.w) / size
+            if not gap < best:
+                break
+            self.duals = self.prox.duals()
+            has_halved = gap < best / 2
+            best = gap
+            if gap < _NEGLIGIBLE or not has_halved:
+                break
+        self.prox.start(self.duals)
+        return float(best)
 
     def solution(self) -> Solution:
-        self._start_from_subproblem()
-        self._step(self.gradient, _LONG_STEP, is_exact=True)
-        return Solution(self.w, self.loss_duals + self.prox.duals())
+        return Solution(self.w, self.loss_duals + self.duals)
 
 
 def _highest(scores: Array, count: int) -> Mask:

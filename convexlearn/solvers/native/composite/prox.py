@@ -37,9 +37,7 @@ class CompositeProx:
         # Σ A'α, and the part of it that is due to the blocks that are swept.
         self.pull = np.zeros(width)
         self._swept_pull = np.zeros(width)
-        # How many sweeps there have been, and whether the latest call reached its accuracy.
         self.sweeps = 0
-        self.is_settled = True
 
     def start(self, duals: Sequence[Array]) -> None:
         """Begin the next call from these duals, one for each term."""
@@ -56,6 +54,14 @@ class CompositeProx:
     def duals(self) -> list[Array]:
         """Return each term's α."""
         return [total(b.dual() for b in self._blocks if b.term is term) for term in self.terms]
+
+    def complementarity_gap(self, x: Array) -> float:
+        """Return how far its duals are from suiting a point: the terms' Fenchel–Young gaps."""
+        gap = 0.0
+        for term, alpha in zip(self.terms, self.duals(), strict=True):
+            z = term.at(x)
+            gap += abs(term.function.value(z) + term.function.conjugate(alpha) - float(alpha @ z))
+        return gap
 
     def __call__(
         self, v: Array, mobility: Array, origin: Array, accuracy: float, most_sweeps: int
@@ -81,7 +87,6 @@ class CompositeProx:
                 if moved <= enough:
                     break
                 moved = self._sweep(x, mobility)
-            self.is_settled = moved <= enough
             if self._first:
                 self._swept_pull = (thresholded - x) / mobility
                 x[thresholded == 0] = 0.0
@@ -99,7 +104,6 @@ class CompositeProx:
         for _ in range(_MOST_PASSES if len(rows) > 1 else 1):
             if sum(row.search(x, mobility, settle, allowed) for row in rows) <= allowed:
                 break
-        self.is_settled &= all(row.is_settled for row in rows)
 
     def _sweep(self, x: Array, mobility: Array) -> float:
         """Sweep the blocks once, and return the squared length of the moves that are not final.
