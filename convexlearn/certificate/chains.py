@@ -12,8 +12,8 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.features.operators import Sparse
 from convexlearn.problem import spectrum
 from convexlearn.problem.balance import affordable
+from convexlearn.problem.subspace import Subspace, can_restrict, differences_in, kept_duals
 from convexlearn.problem.terms import Problem
-from convexlearn.rewrite.subspace import Subspace, can_restrict, differences_in, kept_duals
 
 # A sum of columns that is shorter than this fraction of them may be a rounding error.
 _CANCELLED = 1e-3

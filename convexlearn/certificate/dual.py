@@ -20,7 +20,8 @@ from convexlearn.certificate.absorption import absorbed
 from convexlearn.certificate.weak_directions import SUM_ERROR, WeakDirections
 from convexlearn.features.operators import Sparse
 from convexlearn.problem.distributed_terms import DistributedTerm
-from convexlearn.problem.normal import normal_equations, seconds_to_solve, space_of
+from convexlearn.problem.normal import normal_equations
+from convexlearn.problem.spaces import seconds_to_solve, space_of
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.progress import abandoned_once, raise_if_abandoned
 from convexlearn.remote import each_held, each_summed, held, summed
@@ -96,7 +97,7 @@ def _repairs(
 
             repair = partial(_first_repair, objective=objective, deadline=deadline)
             along_chains = absorbed_along_chains(problem, duals, repair)
-            yield along_chains and (along_chains,)
+            yield None if along_chains is None else (along_chains,)
     if has_blocks and not is_narrow and space_of(problem) == "columns":
         yield _on_first_block(problem, duals, objective)
     latest_start = deadline - seconds_to_solve(problem) if is_dear else np.inf

@@ -15,7 +15,7 @@ from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.problem import spectrum
 from convexlearn.problem.constraint_rows import implied_box, linear_constraints
 from convexlearn.problem.distributed_terms import DistributedOperator
-from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import held, summed
 
@@ -103,7 +103,7 @@ def _with_chains_merged(
     chains = [term for term in problem.penalties if isinstance(term.operator, Sparse)]
     if not chains or problem.is_distributed:
         return None
-    from convexlearn.rewrite.subspace import (
+    from convexlearn.problem.subspace import (
         Subspace,
         can_restrict,
         differences_in,

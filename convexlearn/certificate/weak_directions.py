@@ -16,7 +16,7 @@ from convexlearn.problem import spectrum
 from convexlearn.problem.balance import affordable
 from convexlearn.problem.constraint_rows import implied_box
 from convexlearn.problem.distributed_terms import designs
-from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.problem.terms import Problem
 from convexlearn.remote import each_summed
 

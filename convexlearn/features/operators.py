@@ -332,14 +332,18 @@ def as_operator(matrix: Array | SparseMatrix) -> Explicit:
     return Dense(matrix) if isinstance(matrix, np.ndarray) else Sparse(matrix)
 
 
+def as_array(operator: Operator) -> Array:
+    """Return an operator's matrix as a dense array, which may be its own."""
+    return operator.matrix if isinstance(operator, Dense) else operator.to_sparse().toarray()
+
+
 def stacked(operators: Sequence[Operator]) -> Explicit:
-    """Return one operator with the rows of all of these."""
+    """Return one operator with the rows of all of these, dense if most of them are."""
     if len(operators) == 1 and isinstance(operators[0], Explicit):
         return operators[0]
     dense = [operator for operator in operators if isinstance(operator, Dense)]
     if 2 * sum(each.shape[0] for each in dense) >= sum(each.shape[0] for each in operators):
-        parts = [each.matrix if each in dense else each.to_sparse().toarray() for each in operators]  # type: ignore[attr-defined]
-        return Dense(np.vstack(parts))
+        return Dense(np.vstack([as_array(operator) for operator in operators]))
     from scipy import sparse
 
     return Sparse(sparse.vstack([operator.to_sparse() for operator in operators], format="csr"))

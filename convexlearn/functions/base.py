@@ -28,6 +28,12 @@ class Face(NamedTuple):
     slope: Array | None = None
     curvature: Array | None = None
 
+    def on(self, entries: Indices | slice) -> "Face":
+        """Return the face of these entries alone."""
+        slope = None if self.slope is None else self.slope[entries]
+        curvature = None if self.curvature is None else self.curvature[entries]
+        return Face(self.held[entries], self.at[entries], slope, curvature)
+
 
 class SeparableConjugate(NamedTuple):
     """A conjugate that is a sum over entries, on a box.

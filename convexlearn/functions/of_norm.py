@@ -126,6 +126,11 @@ class OfNorm(Function):
             self.outer.describe(form, t)
 
 
+def is_of_maximum(function: Function) -> bool:
+    """Return whether a function depends only on the largest absolute entry."""
+    return isinstance(function, OfNorm) and isinstance(function.norm, MaxNorm)
+
+
 def is_of_lengths(function: Function) -> bool:
     """Return whether a function depends only on a sum of Euclidean norms, as `l1` is one too."""
     return isinstance(function, OfNorm) and isinstance(function.norm, GroupNorm | SumNorm)

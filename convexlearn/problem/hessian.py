@@ -16,16 +16,15 @@ from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
-from convexlearn.problem.normal import (
-    LARGEST_FACTOR,
+from convexlearn.problem.linear_systems import (
     Solve,
     by_output,
     cholesky,
     conjugate_gradients,
-    normal_equations,
-    space_of,
     through_rows,
 )
+from convexlearn.problem.normal import normal_equations
+from convexlearn.problem.spaces import LARGEST_FACTOR, space_of
 from convexlearn.problem.terms import Problem
 
 _MOST_PRODUCTS = 1000

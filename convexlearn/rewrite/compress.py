@@ -17,7 +17,7 @@ from convexlearn.features.operators import Dense, Explicit, Operator
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piece, Piecewise, as_quadratic
 from convexlearn.problem import spectrum
-from convexlearn.problem.normal import space_of
+from convexlearn.problem.spaces import space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 
 # A triangle of this many numbers is cheap even where sparse data have fewer.

@@ -10,16 +10,10 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.features.operators import Dense, Operator, Selection, Sparse, relocated
-from convexlearn.functions.base import Function
-from convexlearn.functions.norms import MaxNorm, typical
-from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.norms import typical
+from convexlearn.functions.of_norm import OfNorm, is_of_maximum
 from convexlearn.functions.piecewise import Piecewise, at_least, at_most
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
-
-
-def is_of_maximum(function: Function) -> bool:
-    """Return whether a function depends only on the largest absolute entry."""
-    return isinstance(function, OfNorm) and isinstance(function.norm, MaxNorm)
 
 
 def lift_maxima(problem: Problem) -> Rewritten | None:

@@ -1,4 +1,4 @@
-"""The order of the general routes for one output, where no solver of a fixed menu takes the terms.
+"""The order of the general routes, where no solver of a fixed menu takes the terms.
 
 Factorising costs the same whatever the data, and that cost is known beforehand. The other routes
 may be far quicker, but how quick depends on the conditioning and on how many features are in use.
@@ -8,8 +8,8 @@ large to run, or would pass the time limit, costs infinitely much, and nothing g
 
 import math
 
+from convexlearn.problem.subspace import may_vanish, possible_ties
 from convexlearn.problem.terms import Problem
-from convexlearn.rewrite.subspace import may_vanish, possible_ties
 from convexlearn.solvers import costs
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.native.coordinate.descent import CoordinateDescent

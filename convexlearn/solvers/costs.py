@@ -8,7 +8,7 @@ import math
 
 from convexlearn.features.operators import Sparse
 from convexlearn.functions.of_norm import OfNorm
-from convexlearn.problem.normal import OPERATIONS_PER_SECOND, seconds_to_solve, space_of
+from convexlearn.problem.spaces import OPERATIONS_PER_SECOND, seconds_to_solve, space_of
 from convexlearn.problem.terms import Problem
 
 # A product with the data, for each stored number.

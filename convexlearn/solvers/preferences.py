@@ -16,7 +16,7 @@ from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.problem.constraint_rows import linear_constraints
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.groupwise import Groupwise, groupwise
-from convexlearn.problem.normal import LARGEST_FACTOR, space_of
+from convexlearn.problem.spaces import LARGEST_FACTOR, space_of
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import LazyRoutes, ProblemSolver, Solver
@@ -232,16 +232,23 @@ def _specialists(problem: Problem, warm: bool, time_limit: float) -> Iterator[Pr
             is_rival_late = passes * design.stored * COMPILED_VISIT > time_limit
             yield DualCoordinate(math.inf if is_rival_late else passes)
     is_smooth = all(term.function.has_gradient for term in problem.terms)
-    if design.k > 1:
-        yield from _by_columns(problem, design) if is_selective else ()
-    elif not design.is_tiny and is_smooth:
+    if design.k > 1 and is_selective:
+        yield from _by_columns(problem, design)
+    elif design.k == 1 and is_smooth and not design.is_tiny:
         yield from _for_smooth_terms(problem, design)
-    elif not design.is_tiny:
+    elif not (design.is_tiny or is_smooth or _ties_outputs(problem)):
         from convexlearn.solvers.combinations import general_routes
 
         yield from general_routes(problem, time_limit)
-    if design.n >= max(3000 * design.p, 80_000) and not problem.loss.smooth:
+    if design.n >= max(3000 * design.p, 80_000) and not problem.loss.has_gradient:
         yield from _able(problem, ["subsample"])
+
+
+def _ties_outputs(problem: Problem) -> bool:
+    """Return whether the loss joins classes, or a norm needs the whole matrix of coefficients."""
+    return (problem.per_output is not None and not problem.loss.separable) or dense_blocks(
+        problem
+    ) > 0
 
 
 def _for_smooth_terms(problem: Problem, design: _DesignSize) -> Iterator[ProblemSolver]:

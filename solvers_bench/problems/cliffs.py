@@ -42,7 +42,7 @@ class Cliff(Problem):
         return X, rng.standard_normal(self.columns) * (rng.random(self.columns) < 0.1)
 
     def _with_fixed_effects(self, rng: np.random.Generator) -> tuple[Any, Array]:
-        """Return a few Gaussian columns, and the indicators of a category without its first level."""
+        """Return a few Gaussian columns, and a category's indicators without its first level."""
         from scipy import sparse
 
         levels = sparse.eye_array(_LEVELS, format="csr")[rng.integers(_LEVELS, size=self.rows)]

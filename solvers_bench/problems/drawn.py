@@ -106,6 +106,7 @@ def _targets(loss: Spec) -> Callable[[Array, np.random.Generator], Array]:
 def _slopes_at_a_constant(loss: Spec, y: Array) -> Array:
     """Return about the loss's slope in each row's score, at the best constant."""
     kind = loss["type"]
+    slopes: Any
     if kind == "huber":
         slopes = np.clip(np.median(y) - y, -1, 1)
     elif kind == "absolute":

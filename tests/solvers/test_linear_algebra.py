@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from convexlearn.problem.normal import conjugate_gradients
+from convexlearn.problem.linear_systems import conjugate_gradients
 from convexlearn.solvers.native.lbfgs_history import LbfgsHistory
 
 

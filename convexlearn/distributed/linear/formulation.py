@@ -20,7 +20,7 @@ from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.monotone import Monotone
 from convexlearn.penalties.on_scores import OnScores
-from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.remote import Executor
 from convexlearn.solvers.planner import plan
 from convexlearn.spec.spec import Spec, error_context, error_in

@@ -25,7 +25,7 @@ from convexlearn.families.structured.problem import (
 )
 from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.normal import cholesky
+from convexlearn.problem.linear_systems import cholesky
 from convexlearn.problem.terms import Problem
 
 # The duals of more unpenalised weights than this are not corrected.

@@ -22,7 +22,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.normal import Contribution, Space, contribution
+from convexlearn.problem.normal import Contribution, contribution
+from convexlearn.problem.spaces import Space
 from convexlearn.problem.terms import Term
 
 _DIRECTIONS = np.array([[1.0], [-1.0]])

@@ -20,19 +20,13 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.functions.choices import Highest
-from convexlearn.functions.norms import GroupNorm
-from convexlearn.functions.of_norm import is_of_lengths
+from convexlearn.functions.of_norm import is_of_lengths, is_of_maximum
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.normal import (
-    LARGEST_FACTOR,
-    Space,
-    can_factor_penalties,
-    factorise,
-    space_of,
-)
+from convexlearn.problem.normal import factorise
+from convexlearn.problem.spaces import LARGEST_FACTOR, Space, can_factor_penalties, space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import added, each_summed, held, summed
-from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
+from convexlearn.rewrite.epigraph import lift_maxima
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, OptimalitySums, TermState
@@ -135,14 +129,13 @@ class InteriorPoint(ProblemSolver):
 def _space(problem: Problem) -> Space:
     """Return the space of its normal equations, in which a norm ties its entries together."""
     space = space_of(problem)
-    norms = [term for term in problem.terms if is_of_lengths(term.function)]
-    grouped = [term for term in norms if isinstance(term.function.norm, GroupNorm)]  # type: ignore[attr-defined]
-    if isinstance(problem.loss, Highest) or any(term in problem.blocks for term in grouped):
+    has_cones = any(is_of_lengths(term.function) for term in problem.terms)
+    if not problem.loss.separable and not is_of_maximum(problem.loss):
         is_possible = False
     elif space == "rows":
-        is_possible = not norms or can_factor_penalties(problem)
+        is_possible = not has_cones or can_factor_penalties(problem)
     else:
-        is_possible = not norms or space == "columns"
+        is_possible = not has_cones or space == "columns"
     if is_possible:
         return space
     return "columns" if problem.width <= LARGEST_FACTOR else "iterative"

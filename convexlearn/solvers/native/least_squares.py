@@ -11,7 +11,9 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem import spectrum
-from convexlearn.problem.normal import Solve, cholesky, normal_equations, space_of
+from convexlearn.problem.linear_systems import Solve, cholesky
+from convexlearn.problem.normal import normal_equations
+from convexlearn.problem.spaces import space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.compress import squares_of
 from convexlearn.solvers.base import ProblemSolver

@@ -22,9 +22,10 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.functions.norms import GroupNorm
+from convexlearn.functions.norms import GroupNorm, Norm
 from convexlearn.functions.of_norm import OfNorm
-from convexlearn.problem.normal import Contribution, Space, contribution
+from convexlearn.problem.normal import Contribution, contribution
+from convexlearn.problem.spaces import Space
 from convexlearn.problem.terms import Term
 from convexlearn.problem.weighted_rows import WeightedRows
 from convexlearn.solvers.native.complementarity import Move, OptimalitySums, PieceState
@@ -45,7 +46,7 @@ class _Vectors(NamedTuple):
 class _Cones:
     """The Jordan algebra of second-order cones whose tails have these sizes."""
 
-    def __init__(self, norm: object, n_entries: int) -> None:
+    def __init__(self, norm: Norm, n_entries: int) -> None:
         self.sizes = norm.sizes if isinstance(norm, GroupNorm) else None
         self.count = n_entries if self.sizes is None else len(self.sizes)
         self._starts = None if self.sizes is None else np.cumsum(self.sizes) - self.sizes
@@ -251,10 +252,10 @@ class NormState:
         self.scaled_dy = dy = _Vectors(*(c - point - d for c, point, d in parts))
         self.primal_growth = self._growth(dx)
         self.dual_growth = self._growth(dy)
-        blocking = (
-            -growth[0].min() / _FURTHEST for growth in (self.primal_growth, self.dual_growth)
-        )
-        moves = [Move(*blocking, _inner(dy, self.point), _inner(dx, self.point), _inner(dx, dy))]  # type: ignore[call-arg]
+        primal_blocking = -self.primal_growth[0].min() / _FURTHEST
+        dual_blocking = -self.dual_growth[0].min() / _FURTHEST
+        products = _inner(dy, self.point), _inner(dx, self.point), _inner(dx, dy)
+        moves = [Move(primal_blocking, dual_blocking, *products)]
         if self.outer is not None:
             # Δu is known, and the change in Σt that goes with it is free of cancellation.
             moves.append(self.outer.follow(du / self.outer.D - self.outer.rho))

@@ -49,7 +49,7 @@ class ProximalGradient(ProblemSolver):
         if not problem.loss.has_gradient:
             return "the loss is not smooth"
         nonsmooth = [term for term in problem.penalties if not term.function.has_gradient]
-        return None if _are_apart(nonsmooth, problem.width) else why_no_prox(problem, nonsmooth)
+        return None if _are_apart(nonsmooth, problem.width) else why_no_prox(nonsmooth)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, self.start or problem.zero_solution())
@@ -160,7 +160,7 @@ class _Iterate:
 
     def _new_prox(self, start: Solution) -> "_SeparateProx | CompositeProx":
         problem = self.problem
-        is_plain = problem.width < _LEAST_COMPILED or why_no_prox(problem, self.nonsmooth)
+        is_plain = problem.width < _LEAST_COMPILED or why_no_prox(self.nonsmooth)
         if is_plain and _are_apart(self.nonsmooth, problem.width):
             return _SeparateProx(self.nonsmooth, self.metric)
         from convexlearn.solvers.native.composite.prox import CompositeProx
@@ -219,7 +219,9 @@ class _Iterate:
         self.z = z
         radius = max(float(np.linalg.norm(w)), self.problem.score_unit)
         # Σ α'z is about the penalties' value.
-        self.size = self.problem.size(loss + max(self.prox.pull @ w, 0.0) + self.problem.constant)
+        self.size = self.problem.size(
+            loss + max(float(self.prox.pull @ w), 0.0) + self.problem.constant
+        )
         return float(np.linalg.norm(scaled_step)) * radius / self.size
 
     def solution(self) -> Solution:

@@ -13,7 +13,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, total
 from convexlearn.features.operators import Operator
-from convexlearn.problem.normal import Solve, cholesky
+from convexlearn.problem.linear_systems import Solve, cholesky
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, summed
 from convexlearn.solvers.base import ProblemSolver

@@ -12,11 +12,12 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask, row_squares
 from convexlearn.features.operators import Explicit
+from convexlearn.functions.of_norm import is_of_maximum
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import spectrum
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, held, summed
-from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
+from convexlearn.rewrite.epigraph import lift_maxima
 from convexlearn.rewrite.row_subsets import SetAside, distance_to_kink, sample
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget

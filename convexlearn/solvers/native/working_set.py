@@ -8,14 +8,15 @@ give each feature a threshold, and any others are priced by their prox (see `com
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
+from convexlearn.problem.subspace import may_vanish, possible_ties
 from convexlearn.problem.terms import Problem, Rewritten, Solution
-from convexlearn.rewrite.subspace import may_vanish, possible_ties
 from convexlearn.solvers import costs
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
@@ -26,6 +27,9 @@ from convexlearn.solvers.subproblems import (
     solve_subproblem,
     some_slope,
 )
+
+if TYPE_CHECKING:
+    from convexlearn.solvers.native.composite.pricing import SubspaceIterate
 
 _MOST_ROUNDS = 100
 _FIRST_SIZE = 100
@@ -57,8 +61,11 @@ class WorkingSet(ProblemSolver):
             return "the loss is a constraint, which a few features may be unable to meet"
         if _has_thresholds(problem):
             return None
-        if (reason := why_no_prox(problem, problem.penalties)) is not None:
-            return reason if isinstance(groupwise(problem), str) else _SELECTS_NOTHING
+        if problem.per_output is not None or problem.is_distributed:
+            penalty = groupwise(problem)
+            return penalty if isinstance(penalty, str) else _SELECTS_NOTHING
+        if (reason := why_no_prox(problem.penalties)) is not None:
+            return reason
         selects = may_vanish(problem).any() or len(possible_ties(problem).rows)
         return None if selects else _SELECTS_NOTHING
 
@@ -66,13 +73,7 @@ class WorkingSet(ProblemSolver):
         return Rewritten(problem, steps=["Solve on a growing set of the features."])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate: _Iterate | SubspaceIterate
-        if _has_thresholds(problem):
-            iterate = _Iterate(problem, self.start)
-        else:
-            from convexlearn.solvers.native.composite.pricing import SubspaceIterate
-
-            iterate = SubspaceIterate(problem, self.start)
+        iterate = _first_iterate(problem, self.start)
         goal = 0.3 * tolerance
         worst_outside = 1.0 if self.start is None else 0.1
         for _ in range(_MOST_ROUNDS):
@@ -102,6 +103,14 @@ class WorkingSet(ProblemSolver):
                 if goal < _TIGHTEST * tolerance:
                     return
                 goal /= 30
+
+
+def _first_iterate(problem: Problem, start: Solution | None) -> "_Iterate | SubspaceIterate":
+    if _has_thresholds(problem):
+        return _Iterate(problem, start)
+    from convexlearn.solvers.native.composite.pricing import SubspaceIterate
+
+    return SubspaceIterate(problem, start)
 
 
 def _has_thresholds(problem: Problem) -> bool:

@@ -7,7 +7,7 @@ from convexlearn.features.operators import Selection, Sparse
 from convexlearn.functions.base import Face
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import spectrum
-from convexlearn.problem.normal import (
+from convexlearn.problem.spaces import (
     LARGEST_FACTOR,
     OPERATIONS_PER_SECOND,
     seconds_to_solve,
@@ -104,7 +104,7 @@ def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -
     on_rows = [(term, face) for term, face in penalties if isinstance(term.operator, Sparse)]
     if problem.per_output or sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
         return None
-    from convexlearn.rewrite.subspace import (
+    from convexlearn.problem.subspace import (
         Subspace,
         can_restrict,
         differences_in,
@@ -129,7 +129,7 @@ def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -
     rows = [slice(None)] * len(problem.blocks) + kept
     left = [j for j, each in enumerate(rows) if isinstance(each, slice) or len(each)]
     start = Solution(subspace.coordinates(solution.w), kept_duals(solution.duals, kept))
-    smaller_faces = [Face(*(x if x is None else x[rows[j]] for x in faces[j])) for j in left]  # type: ignore[arg-type]
+    smaller_faces = [faces[j].on(rows[j]) for j in left]
     polished = on_face(smaller, start, smaller_faces) or start
     return Solution(subspace.point(polished.w), solution.duals)
 

@@ -14,7 +14,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.families.kernel.problem import KernelProblem
 from convexlearn.families.kernel.solvers.smo_steps import BLOCKED, descend, slopes
-from convexlearn.problem.normal import cholesky
+from convexlearn.problem.linear_systems import cholesky
 from convexlearn.solvers.budget import Budget
 
 _USUAL_SET = 768

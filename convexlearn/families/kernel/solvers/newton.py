@@ -22,7 +22,7 @@ from convexlearn.features.gram import pivoted_cholesky
 from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Curvature
 from convexlearn.functions.piecewise import as_quadratic
-from convexlearn.problem.normal import Solve, cholesky, conjugate_gradients
+from convexlearn.problem.linear_systems import Solve, cholesky, conjugate_gradients
 from convexlearn.progress import raise_if_abandoned
 from convexlearn.solvers.budget import Budget
 

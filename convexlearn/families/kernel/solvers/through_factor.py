@@ -11,7 +11,7 @@ from convexlearn.families.kernel.factored import Factored, factored, largest_ran
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
 from convexlearn.families.linear.family import on_design, why_unsupported_on_design
-from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.base import Adapter, ProblemSolver, RouteSummary
 from convexlearn.solvers.budget import Budget

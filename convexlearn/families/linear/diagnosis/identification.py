@@ -13,7 +13,7 @@ from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.distributed_terms import DistributedOperator, designs
-from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.problem.spectrum import gram, is_healthy, row_space
 from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
 

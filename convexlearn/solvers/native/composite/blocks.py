@@ -15,9 +15,9 @@ from convexlearn.features.sparse_loops import stored
 from convexlearn.functions.norms import GroupNorm, MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.normal import has_short_rows
+from convexlearn.problem.spaces import has_short_rows
+from convexlearn.problem.subspace import differences_in
 from convexlearn.problem.terms import Term
-from convexlearn.rewrite.subspace import differences_in
 from convexlearn.solvers.native.composite import sweeps
 
 _MOST_SECANT_STEPS = 30
@@ -321,7 +321,7 @@ def _blocks_of(term: Term) -> list[Block]:
     assert isinstance(function, Piecewise)
     every = np.arange(term.operator.shape[0])
     if not has_short_rows(term):
-        return [LongRow(term, piece, row) for piece in function.pieces for row in every]
+        return [LongRow(term, piece, row) for piece in function.pieces for row in every.tolist()]
     matrix = term.operator.to_sparse()
     blocks: list[Block] = []
     for piece in function.pieces:

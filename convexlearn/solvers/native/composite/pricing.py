@@ -14,9 +14,9 @@ from convexlearn.features.operators import Selection
 from convexlearn.functions.norms import GroupNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.problem.metric import natural_metric
-from convexlearn.problem.normal import has_short_rows
+from convexlearn.problem.spaces import has_short_rows
+from convexlearn.problem.subspace import Subspace, kept_duals, may_vanish, possible_ties
 from convexlearn.problem.terms import Problem, Solution
-from convexlearn.rewrite.subspace import Subspace, kept_duals, may_vanish, possible_ties
 from convexlearn.solvers.native.composite.prox import CompositeProx
 from convexlearn.solvers.subproblems import some_slope
 

@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 
 from convexlearn.features.operators import Selection
-from convexlearn.functions.of_norm import is_of_lengths
+from convexlearn.functions.of_norm import is_of_lengths, is_of_maximum
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.normal import has_short_rows
-from convexlearn.problem.terms import Problem, Term
-from convexlearn.rewrite.epigraph import is_of_maximum
+from convexlearn.problem.spaces import has_short_rows
+from convexlearn.problem.terms import Term
 
 # Each long row is searched for with all the other penalties inside.
 _MOST_LONG_ROWS = 20
 
 
-def why_no_prox(problem: Problem, penalties: Sequence[Term]) -> str | None:
+def why_no_prox(penalties: Sequence[Term]) -> str | None:
     """Return why the prox of these penalties' sum cannot be computed, or None if it can."""
-    if problem.per_output is not None or problem.is_distributed:
-        return "penalties that overlap or mix coefficients need one output, on rows in memory"
     for term in penalties:
         function = term.function
         is_norm = is_of_lengths(function) or is_of_maximum(function)

@@ -8,7 +8,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.problem.groupwise import Groupwise
-from convexlearn.problem.normal import Solve
+from convexlearn.problem.linear_systems import Solve
 
 # Up to this size a face is inverted outright, which needs no scipy.
 SMALL_FACE = 64

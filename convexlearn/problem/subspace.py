@@ -19,11 +19,10 @@ from convexlearn.features.operators import (
     as_operator,
 )
 from convexlearn.functions.norms import GroupNorm, SumNorm
-from convexlearn.functions.of_norm import OfNorm, is_of_lengths
+from convexlearn.functions.of_norm import OfNorm, is_of_lengths, is_of_maximum
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.constraint_rows import stated_box
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.rewrite.epigraph import is_of_maximum
 
 # Sums of sparse columns are stored densely once this fraction of their entries is filled.
 _DENSE_ENOUGH = 0.2
@@ -39,7 +38,7 @@ class Differences(NamedTuple):
     end_scales: Array
 
     def where(self, kept: Mask | Indices) -> "Differences":
-        return Differences(*(part[kept] for part in self))  # type: ignore[arg-type]
+        return Differences._make(part[kept] for part in self)
 
     def at(self, w: Array) -> Array:
         return self.end_scales * w[self.ends] - self.start_scales * w[self.starts]

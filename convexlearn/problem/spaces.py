@@ -1,0 +1,144 @@
+"""Where the normal equations  (Σⱼ Aⱼ'DⱼAⱼ) x = r  are cheapest to solve, and what that costs.
+
+| space       | what is factorised                                                       |
+|-------------|--------------------------------------------------------------------------|
+| `columns`   | the p × p matrix                                                         |
+| `levels`    | what is left of it without the diagonal block of a large category        |
+| `rows`      | a matrix of the long rows, after a sparse factor of the penalties' short |
+| `outputs`   | a p × p matrix for each output, where nothing couples them               |
+| `iterative` | nothing, since each of those would be too large                          |
+"""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from convexlearn.features.operators import Operator, Selection, Sparse
+from convexlearn.features.per_output import PerOutput
+from convexlearn.problem.terms import ORDERING, Problem, Term, memoised
+
+Space: TypeAlias = Literal["columns", "levels", "rows", "outputs", "iterative"]
+
+# A dense factor may be this wide, or as large as the data already is.
+LARGEST_FACTOR = 4000
+# About what BLAS does on a small machine.
+OPERATIONS_PER_SECOND = 3e10
+# Filling, scaling and copying a dense matrix take as long as this many of them for each entry.
+_PER_ENTRY = 400
+# Up to this width a dense factor costs no more than the sparse ways around it.
+_CHEAPLY_DENSE = 400
+# A penalty whose rows have at most this many entries, on average, has a sparse Gram matrix.
+_LONGEST_SHORT_ROW = 12
+
+
+def keeps_outputs_apart(operator: Operator) -> bool:
+    """Return whether each row of an operator sees only one of many outputs."""
+    return isinstance(operator, PerOutput) and not operator.has_differences
+
+
+def has_short_rows(penalty: Term) -> bool:
+    """Return whether each of a penalty's rows sees only a few coefficients."""
+    operator = penalty.operator
+    if isinstance(operator, PerOutput) and penalty.origin != ORDERING:
+        operator = operator.base
+    is_short = operator.n_stored <= _LONGEST_SHORT_ROW * operator.shape[0]
+    return isinstance(operator, Selection) or (isinstance(operator, Sparse) and is_short)
+
+
+def _long_rows(problem: Problem) -> list[Term]:
+    """Return the terms whose rows fill the system: the loss, and any sums of many coefficients."""
+    return [*problem.blocks, *(term for term in problem.penalties if not has_short_rows(term))]
+
+
+def _most_numbers(problem: Problem) -> int:
+    return max(LARGEST_FACTOR**2, 2 * sum(t.operator.n_stored for t in problem.coupling_terms))
+
+
+def can_factor_penalties(problem: Problem) -> bool:
+    """Return whether the long rows may be made dense, for a sparse factor of the short ones."""
+    rows = sum(term.operator.shape[0] for term in _long_rows(problem))
+    # The columns' Gram matrix of sparse data costs little, so only their factor is to be beaten.
+    is_sparse = isinstance(problem.blocks[0].operator, Sparse) and problem.width <= LARGEST_FACTOR
+    is_wide = problem.width > max((2 if is_sparse else 1.5) * rows, _CHEAPLY_DENSE)
+    return is_wide and problem.per_output is None and rows * problem.width <= _most_numbers(problem)
+
+
+@memoised
+def levels_of(problem: Problem) -> range:
+    """Return the longest run of columns in which no row has two entries, as in one category."""
+    # For each column, the nearest one before it that shares a row with it.
+    nearest = np.full(problem.width, -1)
+    for term in problem.coupling_terms:
+        matrix = term.operator.to_sparse()
+        before = np.append(-1, matrix.indices)
+        before[matrix.indptr] = -1
+        np.maximum.at(nearest, matrix.indices, before[:-1])
+    firsts = np.maximum.accumulate(nearest) + 1
+    last = int(np.argmax(np.arange(problem.width) - firsts))
+    return range(int(firsts[last]), last + 1)
+
+
+def _has_many_levels(problem: Problem) -> bool:
+    p = problem.width
+    design = problem.blocks[0].operator
+    if p <= _CHEAPLY_DENSE or not isinstance(design, Sparse):
+        return False
+    counts = design.counts
+    if counts is not None and np.partition(counts, p // 2)[: p // 2].sum() > problem.n_rows:
+        # Not even the emptiest half of the columns can be one category's.
+        return False
+    others = p - len(levels_of(problem))
+    return 2 * others <= min(p, problem.n_rows) and others * p <= _most_numbers(problem)
+
+
+def space_of(problem: Problem) -> Space:
+    """Return the space in which the problem's system is cheapest to solve."""
+    if problem.is_distributed:
+        return "columns"
+    if _has_many_levels(problem):
+        return "levels"
+    if can_factor_penalties(problem):
+        return "rows"
+    operators = [term.operator for term in problem.coupling_terms]
+    rows = sum(operator.shape[0] for operator in operators)
+    columns = problem.width
+    space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"
+    size = columns if space == "columns" else rows
+    most_numbers = _most_numbers(problem)
+    fits = size**2 <= most_numbers
+    if (design := problem.per_output) and all(map(keeps_outputs_apart, operators)):
+        cheaper = design.k * design.p**3 <= size**3
+        if design.k * design.p**2 <= 2 * most_numbers and (cheaper or not fits):
+            return "outputs"
+    return space if fits else "iterative"
+
+
+def _to_factorise(side: float) -> float:
+    return side**3 / 3 + _PER_ENTRY * side**2
+
+
+def seconds_to_solve(problem: Problem) -> float:
+    """Return about how long it takes to form and factorise the system.
+
+    Conjugate gradients count as nothing, since they can be given up after any step.
+    """
+    space = space_of(problem)
+    if space == "iterative":
+        return 0.0
+    terms = _long_rows(problem) if can_factor_penalties(problem) else problem.coupling_terms
+    rows = sum(term.operator.shape[0] for term in terms)
+    stored = float(sum(term.operator.n_stored for term in terms))
+    k = problem.per_output.k if problem.per_output else 1
+    p = problem.width / k
+    if space == "rows":
+        is_made_dense = len(terms) < len(problem.coupling_terms)
+        operations = (rows**2 * p if is_made_dense else stored**2 / p) + _to_factorise(rows)
+    else:
+        # Those for one output. Outputs that are tied together cost k² Gram matrices and one factor.
+        gram = stored**2 * k / max(rows, 1)
+        factor = _to_factorise(p)
+        if space == "levels":
+            others = p - len(levels_of(problem))
+            factor = p * others * (others + _PER_ENTRY)
+        operations = k * (gram + factor) if space == "outputs" else k**2 * gram + k**3 * factor
+    return operations / OPERATIONS_PER_SECOND
