@@ -14,6 +14,8 @@ Solve: TypeAlias = Callable[[Array], Array]
 
 # Up to this size, multiplying by the inverted factor beats loading scipy's triangular solver.
 _LARGEST_INVERTED = 160
+_ACCURACY = 1e-9
+_MOST_PRODUCTS = 1000
 # Where conjugate gradients fail, a factor of up to this many columns preconditions them.
 _LARGEST_PRECONDITIONER = 8000
 # A column needs no place in that factor if E is this fraction of its diagonal.
@@ -121,11 +123,13 @@ def iteratively(rows: Explicit, d: Array, e: Array) -> Solve:
         return precondition
 
     def solve(r: Array) -> Array:
-        found = conjugate_gradients(times, partial(np.multiply, inverse), r, 1e-9, 1000)
+        found = conjugate_gradients(
+            times, partial(np.multiply, inverse), r, _ACCURACY, _MOST_PRODUCTS
+        )
         is_coverable = np.count_nonzero(e * inverse < _HELD) <= _LARGEST_PRECONDITIONER
         if found.has_converged or not is_coverable or not isinstance(rows, Sparse):
             return found.x
-        return conjugate_gradients(times, with_factor(), r, 1e-9, 100).x
+        return conjugate_gradients(times, with_factor(), r, _ACCURACY, _MOST_PRODUCTS // 10).x
 
     return solve
 

@@ -246,9 +246,8 @@ def _specialists(problem: Problem, warm: bool, time_limit: float) -> Iterator[Pr
 
 def _ties_outputs(problem: Problem) -> bool:
     """Return whether the loss joins classes, or a norm needs the whole matrix of coefficients."""
-    return (problem.per_output is not None and not problem.loss.separable) or dense_blocks(
-        problem
-    ) > 0
+    joins_classes = problem.per_output is not None and not problem.loss.separable
+    return joins_classes or dense_blocks(problem) > 0
 
 
 def _for_smooth_terms(problem: Problem, design: _DesignSize) -> Iterator[ProblemSolver]:

@@ -65,6 +65,13 @@ def test_a_combination_is_timed_beside_its_neighbour():
     assert "wide-simplex" not in printed
 
 
+def test_a_drawn_combination_is_raced_against_cvxpy():
+    flags = "--only", "1", "--rows", 300, "--contestants", "auto,cvxpy-clarabel"
+    printed = bench("combinations", *flags).stdout
+    assert "| all | 1 of 1 |" in printed
+    assert "| 1-tall-squared_hinge-overlaps |" in printed and "cvxpy-clarabel |" in printed
+
+
 def test_the_module_takes_the_same_flags():
     flags = "--only huber --rows 150 --threads 1 --time-limit 30 --memory-limit 4 --json out.json"
     command = [sys.executable, "-m", "solvers_bench", "speed", *flags.split()]

@@ -11,13 +11,15 @@ import pytest
 import convexlearn as cl
 from solvers_bench.harness import machine
 from solvers_bench.harness.measure import scores
-from solvers_bench.methods import CVXPY, SPECIALISTS, cvxpy_models
+from solvers_bench.methods import CVXPY, SPECIALISTS, constrained, cvxpy_models
 from solvers_bench.methods.base import UnableError
 from solvers_bench.methods.crfsuite import CRFSUITE
 from solvers_bench.methods.ours import AUTO
+from solvers_bench.problems import drawn
 from solvers_bench.problems.base import gaussian, heavy_tailed, make_spec, noisy_labels
 from solvers_bench.problems.catalogue import FULL, HELD_OUT
 from solvers_bench.problems.chains import chain_spec
+from solvers_bench.problems.cliffs import cliffs
 from solvers_bench.problems.evaluator import chain_accuracy, objective
 from solvers_bench.problems.generated import Correlated, Text
 from solvers_bench.problems.matrices import COMPLETION
@@ -104,6 +106,33 @@ def test_the_evaluator_agrees_with_cvxpy_and_the_certificate(name):
     assert np.abs(coef.value).max() > 0.01
     scored = objective(task.spec, task.X, task.y, coef.value, intercept.value)
     assert [scored, proved(name)[-1]] == pytest.approx([value, value], 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(1, 90, 3))
+def test_a_drawn_combination_is_one_problem_for_everybody(seed, monkeypatch):
+    monkeypatch.setattr(drawn, "_size", lambda *_: (150, 30))
+    task = pose(drawn.draw(seed).problem)
+    program, coef, intercept = cvxpy_models.build(task.spec, task.X, task.y)
+    value = program.solve(solver="CLARABEL", canon_backend="SCIPY")
+    scored = objective(task.spec, task.X, task.y, coef.value, intercept.value)
+    assert [scored, *reached(AUTO, task, 1e-8)] == pytest.approx([value, value], 1e-6)
+
+
+def test_breaking_a_constraint_gains_nothing():
+    X, y, w = np.eye(2), np.array([3.0, 4]), np.array([3.0, 4])
+    ball = {"type": "norm_ball", "norm": "l2", "radius": 1}
+    zero_sum = {"type": "linear", "terms": {"x0": 1, "x1": 1}, "equals": 0}
+    for constraint, least in ((ball, 8), (zero_sum, 3.5**2), ({"type": "bounds", "upper": 3}, 0.5)):
+        spec = make_spec("squared", constraints=[constraint])
+        assert objective(spec, X, y, w, 0) == pytest.approx(least)
+
+
+@pytest.mark.parametrize("method", constrained.BASELINES, ids=lambda method: method.name)
+def test_the_specialists_for_constraints_reach_the_same_objective(method):
+    installed(method)
+    tasks = (pose(replace(each.problem, rows=60)) for each in cliffs()[:4])
+    (task,) = filter(method.takes, tasks)
+    assert reached(method, task, 1e-8) == pytest.approx(reached(AUTO, task, 1e-8), 1e-5)
 
 
 def test_the_evaluator_on_values_worked_by_hand():

@@ -66,8 +66,9 @@ def test_it_is_crfsuites(cluster, tmp_path):
             "data": {"weight": "w"},
         },
         {"constraints": {"type": "norm_ball", "norm": "l2", "radius": 1}},
+        {"regularizer": ["l1", "l21"]},
     ],
-    ids=["l1", "bounds", "ball"],
+    ids=["l1", "bounds", "ball", "overlapping"],
 )
 def test_it_is_the_fit_in_memory(cluster, changes):
     spec, frame = SPEC | changes, chains()
@@ -168,7 +169,7 @@ def test_a_missing_minimiser_is_found(cluster):
     ("changes", "message"),
     [
         ({"loss": "structured_hinge"}, "under `crf`"),
-        ({"regularizer": ["l1", "l21"]}, r"regularizer\[1\].*overlaps"),
+        ({"regularizer": ["l1", "trace"]}, r"regularizer\[1\]"),
         ({"regularizer": "l21", "solve": {"solver": "lbfgs"}}, "These can: proximal_gradient"),
         ({"solve": {"solver": "clarabel"}}, "only `lbfgs`"),
     ],

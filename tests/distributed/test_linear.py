@@ -132,6 +132,8 @@ def agrees(folder, spec, X, y, **more):
 L1, BOX = {"type": "l1", "strength": 30}, {"type": "bounds", "lower": 0, "upper": 0.5}
 BALL = {"type": "norm_ball", "norm": "l2", "radius": 0.3}
 CASES = [
+    ("real", {"loss": "absolute", "constraints": BALL}),
+    ("binary", {"loss": "hinge", "regularizer": {"type": "group_l2", "groups": [["x0", "x1"]]}}),
     ("real", {"loss": {"type": "quantile", "tau": 0.8}}),
     ("real", {"loss": "absolute", "regularizer": L1}),
     ("whole", {"loss": "absolute", "regularizer": {"type": "l1", "strength": 1e4}}),
@@ -262,7 +264,7 @@ def test_a_checkpoint_holds_the_point_alone(tmp_path, loss):
         ({"loss": {"type": "quantile", "tau": [0.1, 0.9]}}, "one output"),
         ({"loss": "absolute", "regularizer": "linf"}, "largest absolute value"),
         (
-            {"loss": "absolute", "constraints": [BALL]},
+            {"loss": "absolute", "regularizer": {"type": "relative_entropy", "prior": "laplace"}},
             "not piecewise",
         ),
         ({"loss": "huber", "solve": {"solver": "clarabel"}}, "sums over the rows"),

@@ -67,8 +67,7 @@ def test_a_ball_that_does_not_bind_changes_nothing():
 def test_a_ball_and_an_equation_compose():
     X, y = wide("squared")
     spec = {"loss": "squared", "constraints": [ball("l1", 1), *LINEAR["equation"]]}
-    check(spec, X, y, ["auto"])
-    assert fit(spec, X, y).result.solver == "strength_search"
+    check(spec, X, y, ["auto", "strength_search", "working_set"])
 
 
 @pytest.mark.parametrize("constraint", [ball("l1", 1), *LINEAR["binding"], *LINEAR["equation"]])

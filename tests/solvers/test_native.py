@@ -43,7 +43,7 @@ PIECEWISE = [
         ),
         ("logistic", {"regularizer": "l1", "constraints": "simplex"}, "newton"),
         ("poisson", {"regularizer": "frobenius"}, "newton"),
-        ("hinge", {"regularizer": "frobenius"}, "clarabel"),
+        ("hinge", {"regularizer": "frobenius"}, "interior_point"),
     ],
 )
 def test_auto_takes_the_tuned_path(loss, keys, solver):

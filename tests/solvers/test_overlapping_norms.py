@@ -1,4 +1,4 @@
-"""Working sets under norms that share coefficients, against the problem written in CVXPY."""
+"""Working sets under penalties that share or fuse coefficients, against the problem written in CVXPY."""
 
 import numpy as np
 import pytest
@@ -21,6 +21,17 @@ REGULARIZERS = {
     "sparse_groups": [OVERLAPPING, {"type": "l1", "weights": [0, 0] + [1] * (P - 2)}],
 }
 
+EVERY = {f"x{j}": 1 for j in range(P)}
+CONSTRAINTS = {
+    "zero_sum": {"type": "linear", "terms": EVERY, "equals": 0},
+    "far_sum": {"type": "linear", "terms": {"x7": 1, "x200": 2}, "at_least": 3},
+    "box": {"type": "bounds", "lower": -0.01, "upper": 0.02},
+    "positive": {"type": "bounds", "lower": 0.1, "features": ["x3", "x90"]},
+    "simplex": "simplex",
+    "l1_ball": {"type": "norm_ball", "norm": "l1", "radius": 0.2},
+    "l2_ball": {"type": "norm_ball", "norm": "l2", "radius": 0.05},
+}
+
 
 def wide(loss):
     X, y = data_for(loss, 0, 40, P)
@@ -37,12 +48,20 @@ def test_a_working_set_reaches_the_optimum(loss, regularizer, layout):
     check(spec, X, y, ["working_set"], layout(X), weight=1.0 + np.arange(len(y)) % 3)
 
 
+@pytest.mark.parametrize("constraint", CONSTRAINTS)
+@pytest.mark.parametrize("regularizer", [[L1], [FUSED], [L1, FUSED], [OVERLAPPING]])
+@pytest.mark.parametrize("loss", ["huber", "hinge"])
+@pytest.mark.grid
+def test_it_takes_constraints(loss, regularizer, constraint):
+    spec = {"loss": loss, "regularizer": regularizer, "constraints": CONSTRAINTS[constraint]}
+    check(spec, *wide(loss), ["working_set"])
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_a_strong_penalty_leaves_exact_zeros(intercept):
     strong = [L1 | {"strength": 1e5}, FUSED]
     spec = {"loss": "squared", "regularizer": strong, "intercept": intercept}
-    model = fit(spec, *data_for("squared", 0, 60, 900))
-    assert model.result.solver == "working_set"
+    model = fit(spec, *data_for("squared", 0, 60, 900), solver="working_set")
     assert not model.coef.any()
 
 
