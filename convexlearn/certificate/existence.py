@@ -103,19 +103,10 @@ def _with_chains_merged(
     chains = [term for term in problem.penalties if isinstance(term.operator, Sparse)]
     if not chains or problem.is_distributed:
         return None
-    from convexlearn.problem.subspace import (
-        Subspace,
-        can_restrict,
-        differences_in,
-        joined,
-        kept_duals,
-    )
+    from convexlearn.problem.subspace import Subspace, can_restrict, differences_among, kept_duals
 
-    ties = []
-    for term in chains:
-        links = differences_in(term.operator.to_sparse())
-        ties.append(links.where(free_side(term)[links.rows] == 0))
-    subspace = Subspace(~np.isin(np.arange(problem.width), movable), joined(ties))
+    ties = differences_among((term, free_side(term) == 0) for term in chains)
+    subspace = Subspace(~np.isin(np.arange(problem.width), movable), ties)
     if not 0 < subspace.width < len(movable) or not can_restrict(problem):
         return None
     smaller, kept = subspace.restricted(problem)

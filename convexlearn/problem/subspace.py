@@ -4,6 +4,7 @@ Each set of tied coefficients becomes one variable, whose column is a sum of the
 orthonormal. Rows of the penalties that vanish on the subspace are left out.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from convexlearn.features.operators import (
     Sparse,
     as_operator,
 )
+from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.norms import GroupNorm, SumNorm
 from convexlearn.functions.of_norm import OfNorm, is_of_lengths, is_of_maximum
 from convexlearn.functions.piecewise import Piecewise
@@ -62,8 +64,15 @@ def differences_in(matrix: SparseMatrix) -> Differences:
     )
 
 
-def joined(parts: list[Differences]) -> Differences:
-    """Return the differences of several matrices as one list."""
+def differences_among(rows: Iterable[tuple[Term, Mask | bool]]) -> Differences:
+    """Return the differences among the marked rows of these penalties, as one list."""
+    parts = []
+    for term, is_marked in rows:
+        if isinstance(term.operator, Sparse):
+            links = differences_in(term.operator.matrix)
+            parts.append(
+                links.where(np.broadcast_to(is_marked, term.operator.shape[0])[links.rows])
+            )
     none = np.zeros(0, np.intp)
     empty = Differences(none, none, none, np.zeros(0), np.zeros(0))
     return Differences(*map(np.concatenate, zip(empty, *parts, strict=True)))
@@ -93,12 +102,11 @@ def may_vanish(problem: Problem) -> Mask:
 
 def possible_ties(problem: Problem) -> Differences:
     """Return the differences of two coefficients that a penalty can hold at zero."""
-    terms = (t for t in problem.penalties if isinstance(t.operator, Sparse) and has_kink_at_zero(t))
-    return joined([differences_in(term.operator.to_sparse()) for term in terms])
+    return differences_among((term, has_kink_at_zero(term)) for term in problem.penalties)
 
 
 def can_restrict(problem: Problem) -> bool:
-    """Return whether `Subspace.restricted` can leave rows out of each of the penalties."""
+    """Return whether `Subspace.restricted` takes the problem, whatever its zeros and ties."""
     return problem.per_output is None and all(
         term.function.separable or is_of_lengths(term.function) or is_of_maximum(term.function)
         for term in problem.penalties
@@ -159,6 +167,8 @@ class Subspace:
 
     def _design(self, operator: Operator) -> Explicit:
         assert isinstance(operator, Explicit)
+        if isinstance(operator, PerOutput):
+            return operator.on(as_operator(operator.base.columns(self._shared_features(operator))))
         if self.width == len(self.features):
             return as_operator(operator.columns(self.features))
         if isinstance(operator, Dense):
@@ -174,11 +184,26 @@ class Subspace:
             columns = operator.columns[rows]
             scale = operator.scale[rows] * self.ratio[columns]
             return Selection(self.variable[columns], scale, self.width), rows
+        if isinstance(operator, PerOutput):
+            return self._rows_of_each_output(operator)
         assert isinstance(operator, Explicit)
         product = operator.matrix @ self._basis
         summands = abs(operator.matrix) @ self.ratio
         rows = np.flatnonzero(abs(product) @ np.ones(self.width) > 1e-12 * summands)
         return as_operator(product[rows]), rows
+
+    def _shared_features(self, operator: PerOutput) -> Indices:
+        """Return the features of one output. All outputs must have the same, and no ties."""
+        features = self.features[self.features < operator.p]
+        assert self.width == operator.k * len(features)
+        return features
+
+    def _rows_of_each_output(self, operator: PerOutput) -> tuple[Operator, Indices]:
+        assert operator.plus is None
+        base = as_operator(operator.base.columns(self._shared_features(operator)))
+        rows = np.flatnonzero(base.row_norms)
+        every_output = rows + operator.n * np.arange(operator.k)[:, None]
+        return PerOutput(base.rows(rows), operator.k), every_output.ravel()
 
 
 def kept_duals(duals: list[Array], kept: list[Indices]) -> list[Array]:

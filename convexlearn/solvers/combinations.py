@@ -7,6 +7,7 @@ large to run, or would pass the time limit, costs infinitely much, and nothing g
 """
 
 import math
+from typing import NamedTuple
 
 from convexlearn.problem.subspace import may_vanish, possible_ties
 from convexlearn.problem.terms import Problem
@@ -24,6 +25,8 @@ _PRIMAL_DUAL_STEPS = 300
 # about this many gradient steps.
 _ROUNDS_OVERHEAD = 0.04
 _STEPS_OF_ROUNDS = 30
+# The time limit must leave room for this many subproblems.
+_LEAST_ROUNDS = 4
 # On ill-conditioned data a working set is quicker than this many gradient steps, which each visit
 # every feature.
 _STEPS_BEFORE_WORKING_SET = 1000
@@ -37,42 +40,67 @@ _LEAST_WIDTH = 300
 
 def general_routes(problem: Problem, time_limit: float) -> list[ProblemSolver]:
     """Return the routes that are worth trying before the whole system is factorised."""
-    step = costs.gradient_step(problem)
     factorising = costs.factorising(problem)
     if factorising > time_limit:
         factorising = math.inf
-    has_ties = len(possible_ties(problem).rows) >= problem.width / 2
-    selects = problem.width >= _LEAST_WIDTH and (has_ties or may_vanish(problem).mean() >= 0.5)
-    by_columns = (
-        selects
-        and _ROUNDS_OVERHEAD + _STEPS_OF_ROUNDS * step < factorising
-        and WorkingSet().why_unsupported(problem) is None
+    step = costs.gradient_step(problem)
+    by_columns = _suits_working_set(problem) and (
+        _ROUNDS_OVERHEAD + _STEPS_OF_ROUNDS * step < factorising
     )
-    first_order: ProblemSolver = ProximalGradient() if problem.loss.has_gradient else PrimalDual()
-    steps = _GRADIENT_STEPS if problem.loss.has_gradient else _PRIMAL_DUAL_STEPS
-    is_outdone = factorising < max(steps * step, _QUICK)
-    if is_outdone or first_order.why_unsupported(problem):
-        return [WorkingSet()] if by_columns else []
+    estimates = _Estimates(step, factorising, min(factorising, time_limit / _LEAST_ROUNDS))
+    choose = _for_smooth_loss if problem.loss.has_gradient else _for_loss_with_kinks
+    return choose(problem, estimates, by_columns) or ([WorkingSet()] if by_columns else [])
 
-    def allowed(seconds: float) -> ProblemSolver:
-        if isinstance(first_order, PrimalDual):
-            return PrimalDual(seconds / costs.COMPILED_VISIT)
-        return ProximalGradient(seconds / step)
 
+class _Estimates(NamedTuple):
+    """The seconds of a gradient step, of factorising, and of the dearest subproblem to allow."""
+
+    step: float
+    factorising: float
+    subproblem: float
+
+    def could_win(self, steps: float) -> bool:
+        """Return whether a method that needs this many gradient steps is worth trying first."""
+        return max(steps * self.step, _QUICK) <= self.factorising
+
+
+def _has_many_ties(problem: Problem) -> bool:
+    return len(possible_ties(problem).rows) >= problem.width / 2
+
+
+def _suits_working_set(problem: Problem) -> bool:
+    """Return whether the penalties can hold most of many coefficients at zero, or fuse them."""
+    if problem.width < _LEAST_WIDTH or WorkingSet().why_unsupported(problem):
+        return False
+    return bool(may_vanish(problem).mean() >= 0.5) or _has_many_ties(problem)
+
+
+def _for_smooth_loss(
+    problem: Problem, seconds: _Estimates, by_columns: bool
+) -> list[ProblemSolver]:
+    """Return gradient steps, and then a method for ill-conditioned data, or nothing."""
+    if not seconds.could_win(_GRADIENT_STEPS) or ProximalGradient().why_unsupported(problem):
+        return []
+    steps = seconds.factorising / seconds.step
     if not by_columns:
-        return [allowed(factorising)]
-    last_resort = [first_order] if factorising == math.inf else []
-    working_set: ProblemSolver = WorkingSet(min(factorising, time_limit / 4))
-    if problem.loss.has_gradient:
-        descent = CoordinateDescent(factorising / costs.COMPILED_VISIT)
-        if descent.why_unsupported(problem) is None:
-            working_set = descent
-        return [
-            allowed(min(factorising, _STEPS_BEFORE_WORKING_SET * step)),
-            working_set,
-            *last_resort,
-        ]
-    if has_ties:
+        return [ProximalGradient(steps)]
+    second: ProblemSolver = CoordinateDescent(seconds.factorising / costs.COMPILED_VISIT)
+    if second.why_unsupported(problem):
+        second = WorkingSet(seconds.subproblem)
+    routes = [ProximalGradient(min(steps, _STEPS_BEFORE_WORKING_SET)), second]
+    return [*routes, ProximalGradient()] if steps == math.inf else routes
+
+
+def _for_loss_with_kinks(
+    problem: Problem, seconds: _Estimates, by_columns: bool
+) -> list[ProblemSolver]:
+    """Return the primal-dual method, after a working set while that stays small, or nothing."""
+    primal_dual = PrimalDual(seconds.factorising / costs.COMPILED_VISIT)
+    if not seconds.could_win(_PRIMAL_DUAL_STEPS) or primal_dual.why_unsupported(problem):
+        return []
+    if not by_columns:
+        return [primal_dual]
+    if _has_many_ties(problem):
         # A long run of equal coefficients takes the primal-dual method as many steps to move.
-        return [working_set, allowed(factorising)]
-    return [WorkingSet(_STEPS_OF_SUBPROBLEM * step), allowed(factorising)]
+        return [WorkingSet(seconds.subproblem), primal_dual]
+    return [WorkingSet(_STEPS_OF_SUBPROBLEM * seconds.step), primal_dual]

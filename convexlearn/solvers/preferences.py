@@ -236,7 +236,7 @@ def _specialists(problem: Problem, warm: bool, time_limit: float) -> Iterator[Pr
         yield from _by_columns(problem, design)
     elif design.k == 1 and is_smooth and not design.is_tiny:
         yield from _for_smooth_terms(problem, design)
-    elif not (design.is_tiny or is_smooth or _ties_outputs(problem)):
+    elif not (design.is_tiny or is_smooth or _cannot_be_factorised(problem)):
         from convexlearn.solvers.combinations import general_routes
 
         yield from general_routes(problem, time_limit)
@@ -244,10 +244,9 @@ def _specialists(problem: Problem, warm: bool, time_limit: float) -> Iterator[Pr
         yield from _able(problem, ["subsample"])
 
 
-def _ties_outputs(problem: Problem) -> bool:
-    """Return whether the loss joins classes, or a norm needs the whole matrix of coefficients."""
-    joins_classes = problem.per_output is not None and not problem.loss.separable
-    return joins_classes or dense_blocks(problem) > 0
+def _cannot_be_factorised(problem: Problem) -> bool:
+    """Return whether a softmax, or a norm of singular values, rules out the factorising routes."""
+    return problem.loss.differentiable or dense_blocks(problem) > 0
 
 
 def _for_smooth_terms(problem: Problem, design: _DesignSize) -> Iterator[ProblemSolver]:

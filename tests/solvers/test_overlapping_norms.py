@@ -1,4 +1,4 @@
-"""Working sets under penalties that share or fuse coefficients, against the problem written in CVXPY."""
+"""Working sets under penalties that share or fuse coefficients, against CVXPY."""
 
 import numpy as np
 import pytest
@@ -55,6 +55,26 @@ def test_a_working_set_reaches_the_optimum(loss, regularizer, layout):
 def test_it_takes_constraints(loss, regularizer, constraint):
     spec = {"loss": loss, "regularizer": regularizer, "constraints": CONSTRAINTS[constraint]}
     check(spec, *wide(loss), ["working_set"])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"regularizer": [L1 | {"strength": 8}, FUSED]},
+        {"regularizer": {"type": "l21", "strength": 12}, "constraints": CONSTRAINTS["zero_sum"]},
+        {"constraints": CONSTRAINTS["l1_ball"]},
+    ],
+    ids=["fused", "zero_sum", "ball"],
+)
+@pytest.mark.parametrize("loss", ["absolute", "multiclass_hinge"])
+def test_many_outputs_share_one_working_set(loss, keys):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(25, P))
+    Y = X[:, :3] + random.normal(size=(25, 3))
+    y = Y if loss == "absolute" else Y.argmax(axis=1)
+    spec = {"loss": loss, **keys}
+    ours, theirs = (fit(spec, X, y, solver=name).result for name in ("working_set", "clarabel"))
+    assert ours.objective == pytest.approx(theirs.objective, rel=2e-6)
 
 
 @pytest.mark.parametrize("intercept", [True, False])

@@ -14,6 +14,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
+from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.subspace import may_vanish, possible_ties
 from convexlearn.problem.terms import Problem, Rewritten, Solution
@@ -39,7 +40,6 @@ _NEARLY = 0.02
 _TIGHTEST = 1e-3
 # The gap of the roughest rounds, whose duals still rank the features well.
 _ROUGHEST = 0.03
-_SELECTS_NOTHING = "no penalty sets coefficients to zero"
 _INNER_SOLVERS = "interior_point", "newton", "clarabel", "augmented_lagrangian"
 
 
@@ -61,13 +61,13 @@ class WorkingSet(ProblemSolver):
             return "the loss is a constraint, which a few features may be unable to meet"
         if _has_thresholds(problem):
             return None
-        if problem.per_output is not None or problem.is_distributed:
-            penalty = groupwise(problem)
-            return penalty if isinstance(penalty, str) else _SELECTS_NOTHING
         if (reason := why_no_prox(problem.penalties)) is not None:
             return reason
+        for term in problem.penalties:
+            if isinstance(term.operator, PerOutput) and term.operator.plus is not None:
+                return f"`{term.origin}` mixes the outputs"
         selects = may_vanish(problem).any() or len(possible_ties(problem).rows)
-        return None if selects else _SELECTS_NOTHING
+        return None if selects else "no penalty sets coefficients to zero"
 
     def rewrite(self, problem: Problem) -> Rewritten:
         return Rewritten(problem, steps=["Solve on a growing set of the features."])

@@ -104,23 +104,14 @@ def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -
     on_rows = [(term, face) for term, face in penalties if isinstance(term.operator, Sparse)]
     if problem.per_output or sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
         return None
-    from convexlearn.problem.subspace import (
-        Subspace,
-        can_restrict,
-        differences_in,
-        joined,
-        kept_duals,
-    )
+    from convexlearn.problem.subspace import Subspace, can_restrict, differences_among, kept_duals
 
-    ties = []
-    for term, face in on_rows:
-        links = differences_in(term.operator.to_sparse())
-        ties.append(links.where((face.held & (face.at == term.shift))[links.rows]))
+    ties = differences_among((term, face.held & (face.at == term.shift)) for term, face in on_rows)
     zeros = np.zeros(problem.width, bool)
     for term, face in penalties:
         if isinstance(term.operator, Selection):
             zeros[term.operator.columns[face.held & (face.at == 0)]] = True
-    subspace = Subspace(zeros, joined(ties))
+    subspace = Subspace(zeros, ties)
     if subspace.width == problem.width or not can_restrict(problem):
         return None
     if subspace.width == 0:

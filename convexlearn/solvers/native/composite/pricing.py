@@ -42,8 +42,11 @@ class SubspaceIterate:
         metric = natural_metric(problem)
         self.mobility = 1 / np.maximum(metric, 1e-6 * metric.max() + 1e-300)
         self.ties = possible_ties(problem)
+        self.n_outputs = problem.per_output.k if problem.per_output else 1
         # Each mask and score has an entry for every coefficient, and then one for every tie.
-        self.always = np.append(_never_zero(problem), np.zeros(len(self.ties.rows), bool))
+        self.always = np.append(
+            self._in_any_output(_never_zero(problem)) > 0, np.zeros(len(self.ties.rows), bool)
+        )
         self.released = self.always.copy()
         self.dropped = np.zeros(len(self.always))
         self.width = 0
@@ -81,7 +84,11 @@ class SubspaceIterate:
         """Return how far x is from each zero and tie, in units of the level."""
         ties = self.ties
         of_ties = np.abs(ties.at(x)) / (ties.end_scales * self.level[ties.ends])
-        return np.append(np.abs(x) / self.level, of_ties)
+        return np.append(self._in_any_output(np.abs(x) / self.level), of_ties)
+
+    def _in_any_output(self, scores: Array | Mask) -> Array:
+        """Return for each coefficient its feature's highest score, since outputs share columns."""
+        return np.tile(scores.reshape(self.n_outputs, -1).max(axis=0), self.n_outputs)
 
     def next_subproblem(self) -> tuple[Problem, Solution | None]:
         """Return the problem on the next subspace, and where to start on it."""
@@ -99,14 +106,14 @@ class SubspaceIterate:
             self.dropped += idle
             self.released &= ~idle
         candidates = np.where(is_wanted & ~self.released, scores, 0.0)
-        count = max(self.width, _FIRST_SIZE)
+        count = max(self.width, _FIRST_SIZE * self.n_outputs)
         self.released[:p] |= self._best_features(candidates[:p], is_wanted, count)
         is_free = self.released[:p]
         ties = self.ties
         is_inside = is_free[ties.starts] & is_free[ties.ends]
         self.released[p:] |= _highest(candidates[p:] * is_inside, count)
         if not is_free.any():
-            is_free[0] = True
+            is_free[:: p // self.n_outputs] = True
             is_inside = is_free[ties.starts] & is_free[ties.ends]
         # A tie to a coefficient at zero would hold its neighbour there too.
         self.released[p:] |= is_free[ties.starts] != is_free[ties.ends]
