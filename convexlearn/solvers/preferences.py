@@ -213,7 +213,9 @@ def _specialists(problem: Problem, warm: bool, time_limit: float) -> Iterator[Pr
     if design.k > 1 and 8 * problem.n_rows < design.n * design.k:
         # Each row is one task's, and these methods would compute all tasks' scores for it.
         return
-    if not design.is_tiny and any(_is_coupling(term) for term in problem.penalties):
+    is_wide = design.p > _NARROW and not design.is_tiny
+    # On narrow data the general routes take the constraints at no further cost.
+    if is_wide and any(_is_coupling(term) for term in problem.penalties):
         yield from _around_constraints(problem, design, time_limit)
     is_worth_numba = warm or not design.is_tiny
     penalty = groupwise(problem)
@@ -274,17 +276,10 @@ def _around_constraints(
 
     search = StrengthSearch(_fast_route)
     if search.why_unsupported(problem) is None:
-        is_wide = design.p > _NARROW
-        is_large = design.stored >= _LARGE
-        if design.k > 1:
-            # Proximal gradients are as fast, unless few of many features matter.
-            pays = is_wide and is_large and not is_euclidean(norm_balls(problem)[0])
-        else:
-            # Narrow least squares compress to a small conic program.
-            pays = is_wide or (is_large and not as_quadratic(problem.loss))
-        return [search] if pays else []
-    # On narrow data the interior-point method takes the constraints at no further cost.
-    if design.p <= _NARROW or not _can_take("multipliers", problem):
+        # With many outputs gradient steps are as fast, unless few of many features matter.
+        selects = design.stored >= _LARGE and not is_euclidean(norm_balls(problem)[0])
+        return [search] if design.k == 1 or selects else []
+    if not _can_take("multipliers", problem):
         return []
     relaxed = without(problem, linear_constraints(problem))
     penalty = groupwise(relaxed)

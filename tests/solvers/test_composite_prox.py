@@ -89,6 +89,18 @@ def test_it_is_the_prox(seed):
         assert x == pytest.approx(v - mobility * scale * pull, abs=1e-8)
 
 
+def test_rough_calls_leave_no_error_in_the_duals():
+    spec = {"loss": "squared", "regularizer": GROUPS, "constraints": CONSTRAINTS["nonnegative"][0]}
+    problem = cl.compile(spec, *data_for("squared", 0, 30, P))._task.problem
+    prox = CompositeProx(problem.penalties, problem.width)
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        v = random.normal(size=problem.width)
+        prox(v, random.uniform(0.3, 3, problem.width), v, 1.0, 0)
+    pairs = zip(problem.penalties, prox.duals(), strict=True)
+    assert prox.pull == pytest.approx(sum(t.operator.adjoint(a) for t, a in pairs), abs=1e-12)
+
+
 @pytest.mark.parametrize("constraint", ["free", "nonnegative"])
 def test_the_fused_lasso_needs_one_sweep(constraint):
     random = np.random.default_rng(0)

@@ -68,6 +68,8 @@ class CompositeProx:
     ) -> Array:
         """Return the prox, once a sweep moves it by only `accuracy` times its way from `origin`."""
         x = v - mobility * self.pull
+        # What the blocks that come first leave of x. Their zeros are final.
+        thresholded = np.ones(len(x))
         rounding = _ROUNDING * float(v @ (v / mobility))
 
         def allowed() -> float:
@@ -79,7 +81,7 @@ class CompositeProx:
                 x[:] += mobility * self._swept_pull
                 for block in self._first:
                     block.sweep(x, mobility)
-                thresholded = x.copy()
+                thresholded[:] = x
                 x[:] -= mobility * self._swept_pull
             moved = self._sweep(x, mobility)
             enough = allowed() if moved else 0.0
@@ -89,12 +91,12 @@ class CompositeProx:
                 moved = self._sweep(x, mobility)
             if self._first:
                 self._swept_pull = (thresholded - x) / mobility
-                x[thresholded == 0] = 0.0
 
         settle()
         if self._long_rows:
             self._search_long_rows(x, mobility, settle, allowed())
         self.pull = (v - x) / mobility
+        x[thresholded == 0] = 0.0
         return x
 
     def _search_long_rows(
