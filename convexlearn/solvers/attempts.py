@@ -22,6 +22,8 @@ from convexlearn.solvers.polish.candidates import candidates as polished
 from convexlearn.solvers.search import Incumbent, Searchable, WarmStart, search
 
 _MOST_RESCALINGS = 2
+# Up to this side, the factorisation behind the best bound costs about as much as a solver's step.
+_QUICKLY_FACTORISED = 200
 
 
 def prepare(problem: Problem) -> Rewritten:
@@ -41,6 +43,13 @@ class ExplicitSearch(Searchable[Problem, Solution]):
     def prepared(self) -> Rewritten:
         """The problem after the rewrites that every solver gets."""
         return prepare(self.problem)
+
+    @property
+    def has_dear_certificate(self) -> bool:
+        problem = self.problem
+        return (
+            min(problem.n_rows, problem.width) > _QUICKLY_FACTORISED and not problem.is_distributed
+        )
 
     def as_returned(self, w: Array) -> Array:
         """Round a point the way that handing it to the user will."""

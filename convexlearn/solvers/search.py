@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Generic
@@ -13,6 +13,10 @@ from typing import Any, Generic
 from convexlearn.certificate.gap import Certified
 from convexlearn.solvers.base import PointT, ProblemT, Solver
 from convexlearn.solvers.budget import Budget, SolverInfo
+
+# A gap within this many times the tolerance is a near miss, for this many of a route's points.
+_NEAR_MISS = 100.0
+_MOST_DEFERRED = 4
 
 
 class Searchable(ABC, Generic[ProblemT, PointT]):
@@ -46,6 +50,11 @@ class Searchable(ABC, Generic[ProblemT, PointT]):
             yield point
             if budget.spent:
                 return
+
+    @property
+    def has_dear_certificate(self) -> bool:
+        """Whether its best bound costs more than a few further steps of a native solver."""
+        return False
 
     def with_duals_of(self, point: PointT, other: PointT) -> PointT | None:
         """Return one point with the duals of another, or None if they cannot be parted."""
@@ -112,16 +121,20 @@ class Incumbent(Generic[PointT]):
         certificate = self.leader.certificate
         return certificate.feasible and certificate.unresolved is not None
 
-    def certify(self, point: PointT) -> Certified[PointT]:
-        """Judge a point, without keeping it."""
+    def certify(self, point: PointT, leniency: float = 1.0) -> Certified[PointT]:
+        """Judge a point, without keeping it.
+
+        A cheap bound is not improved on if its gap is within `leniency` times the tolerance.
+        """
         started = time.perf_counter()
-        certified = self._space.certify(point, self.tolerance, self.budget.seconds_to_certify)
+        good_enough = leniency * self.tolerance
+        certified = self._space.certify(point, good_enough, self.budget.seconds_to_certify)
         self.certify_seconds += time.perf_counter() - started
         return certified
 
-    def update(self, point: PointT) -> Certified[PointT]:
+    def update(self, point: PointT, leniency: float = 1.0) -> Certified[PointT]:
         """Judge a point, and keep it or its bound if that is the best so far."""
-        certified = self.certify(point)
+        certified = self.certify(point, leniency)
         if self._best_bound is None or _lower_bound(certified) > _lower_bound(self._best_bound):
             self._best_bound = certified
         is_proof = certified.certificate.proves(self.tolerance)
@@ -131,7 +144,7 @@ class Incumbent(Generic[PointT]):
         if not self.is_proved and _lower_bound(self.leader) < _lower_bound(self._best_bound):
             joined = self._space.with_duals_of(self.leader.point, self._best_bound.point)
             if joined is not None:
-                self.leader = self._best_bound = self.certify(joined)
+                self.leader = self._best_bound = self.certify(joined, leniency)
         return certified
 
 
@@ -142,6 +155,26 @@ def _lower_bound(certified: Certified[Any]) -> float:
 def _rank(certified: Certified[Any]) -> tuple[float, float]:
     certificate = certified.certificate
     return (0.0 if certificate.feasible else certificate.violation), certificate.objective
+
+
+def _judge(candidates: Iterable[PointT], incumbent: Incumbent[PointT], may_defer: bool) -> None:
+    """Certify one route's points until one is proved.
+
+    With `may_defer`, a near miss is at first left to the solver's next point, not to a dear bound.
+    """
+    deferred = None
+    for count, point in enumerate(candidates):
+        is_lenient = may_defer and count < _MOST_DEFERRED
+        gap = incumbent.update(point, _NEAR_MISS if is_lenient else 1.0).certificate.gap
+        incumbent.budget.certified_gap = gap
+        if incumbent.is_proved:
+            return
+        deferred = point if is_lenient and gap <= _NEAR_MISS * incumbent.tolerance else None
+    if deferred is not None:
+        incumbent.update(deferred)
+    if may_defer and incumbent.leader is not None and not incumbent.is_final:
+        # Only at the true tolerance does the certificate say whether rounding rules a proof out.
+        incumbent.leader = incumbent.certify(incumbent.leader.point)
 
 
 def search(
@@ -168,10 +201,7 @@ def search(
         budget.begin(solver.name, solver.forms[0])
         warmed = solver if start is None else solver.warmed(start.point)
         with closing(space.candidates(warmed, incumbent)) as candidates:
-            for point in candidates:
-                budget.certified_gap = incumbent.update(point).certificate.gap
-                if incumbent.is_proved:
-                    break
+            _judge(candidates, incumbent, solver.is_native and space.has_dear_certificate)
         incumbent.routes_tried += 1
         space.diagnose(incumbent)
         if incumbent.is_final:

@@ -5,10 +5,15 @@ import pytest
 from scipy import optimize, sparse
 
 import convexlearn as cl
+from convexlearn.certificate import dual
 from convexlearn.certificate.gap import certify
 from convexlearn.problem import linear_systems, spaces
 from convexlearn.problem.groupwise import penalty_duals
 from convexlearn.problem.terms import Solution
+from convexlearn.solvers.attempts import BareProblem
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.registry import SOLVERS
+from convexlearn.solvers.search import search
 from tests.support.cases import fit
 
 FUSED = [{"type": "l1", "strength": 8}, {"type": "total_variation", "strength": 8}]
@@ -65,6 +70,26 @@ def test_slow_gradient_steps_give_way_unless_the_next_route_would_be_too_late():
     assert fit(spec, X, y).result.solver == "interior_point"
     compiled = cl.compile(spec | {"solve": {"time_limit": 1e-3}}, X, y)
     assert compiled._task.preferred_routes(is_on_path=False)[0].patience == np.inf
+
+
+@np.errstate(all="ignore")
+def test_a_near_miss_is_left_to_the_solver_until_it_has_no_more(monkeypatch):
+    task = cl.compile({"loss": "squared", "regularizer": cl.L1(20)}, *generated(300, 400))._task
+    exact = next(SOLVERS["coordinate_descent"].solutions(task.problem, 1e-12, Budget()))
+    noise = 1e-6 * np.random.default_rng(0).normal(size=300)
+    near = Solution(exact.w, [exact.duals[0] + noise, exact.duals[1]])
+    widths, solve = [], dual.normal_equations
+    monkeypatch.setattr(
+        dual, "normal_equations", lambda p, d: widths.append(p.width) or solve(p, d)
+    )
+
+    def is_proved(*points):
+        route = SOLVERS["coordinate_descent"].warmed(None)
+        route.solutions = lambda *_: iter(points)
+        return search(BareProblem(task.problem), [route], 1e-7, Budget()).is_proved
+
+    assert is_proved(near, exact) and 401 not in widths
+    assert is_proved(near) and 401 in widths
 
 
 def test_bounds_alone_are_certified_where_conjugate_gradients_fail(monkeypatch):

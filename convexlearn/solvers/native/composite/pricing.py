@@ -24,8 +24,10 @@ _FIRST_SIZE = 100
 # The lengths of the step, in natural units. A short one shows all that would leave the subspace.
 _SHORT_STEP = 0.1
 _LONGER_STEPS = 3.0, 1e2, 3e3, 1e5, 3e6
-# The gradient is magnified by this factor to find what is close to leaving, too.
-_FORESIGHT = 1.2
+# The gradient is magnified by this factor to find what is close to leaving, too. The factor grows
+# each round, since where duals are not unique the rounds would find a few features at a time.
+_FORESIGHT = 1.15
+_FORESIGHT_GROWTH = 1.04
 # A score below this fraction of the largest, or below this size, is the prox's own error.
 _NEGLIGIBLE_FRACTION = 1e-4
 _NEGLIGIBLE = 1e-10
@@ -50,6 +52,7 @@ class SubspaceIterate:
         self.released = self.always.copy()
         self.dropped = np.zeros(len(self.always))
         self.width = 0
+        self.foresight = _FORESIGHT
         self.is_warm = start is not None
         self.may_drop = False
         n_blocks = len(problem.blocks)
@@ -95,7 +98,8 @@ class SubspaceIterate:
         p = self.problem.width
         # A ball's multiplier would grow with the whole gradient, and undo the foresight.
         is_magnified = ~self.released[:p] | bool(len(self.ties.rows))
-        magnified = np.where(is_magnified, _FORESIGHT, 1.0) * self.gradient
+        magnified = np.where(is_magnified, self.foresight, 1.0) * self.gradient
+        self.foresight *= _FORESIGHT_GROWTH
         ahead = self._scores(self._step(magnified, _SHORT_STEP, is_exact=False))
         outside = np.where(self.released, 0.0, self.scores)
         least = max(_NEGLIGIBLE_FRACTION * outside.max(), _NEGLIGIBLE)
