@@ -157,7 +157,8 @@ class LinearKernelFamily(LinearFamily):
         self, incumbent: Incumbent[Solution], routes: Sequence[Solver[Problem, Solution]]
     ) -> SolveResult:
         # A route in the kernel form holds the task at this strength, so the next plans anew.
-        is_reusable = not any(isinstance(route, InKernelForm) for route in routes)
+        # It can only be the first, and asking for the others would work them out.
+        is_reusable = not (routes and isinstance(routes[0], InKernelForm))
         return super().outcome(incumbent, routes if is_reusable else ())
 
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
