@@ -129,6 +129,10 @@ class Expansion(Component):
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
         """Return the matrix of the features of these rows."""
 
+    def with_lookups(self, state: State) -> State:
+        """Return the state with what `apply` would otherwise work out at every call."""
+        return state
+
     def apply_at(self, X: Any, state: State, places: Places | None) -> Array | SparseMatrix:
         """Return the features of rows at these places, for one that looks at neighbours too."""
         return self.apply(X, state)
@@ -199,6 +203,16 @@ class Counting(Expansion):
     @abstractmethod
     def state_from(self, columns: list[TermCounts], context: FitContext) -> State:
         """Return the state, given the counts of each column over all the training rows."""
+
+    @abstractmethod
+    def terms_of(self, state: State) -> list[list[str]]:
+        """Return each column's terms, in the order of their features."""
+
+    def with_lookups(self, state: State) -> State:
+        if "vocabularies" in state:
+            return state
+        positions = [{term: j for j, term in enumerate(terms)} for terms in self.terms_of(state)]
+        return state | {"vocabularies": positions}
 
     def counts(self, X: Any, weight: Array) -> list[TermCounts]:
         """Return the counts of each column on these rows."""

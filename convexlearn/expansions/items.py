@@ -76,15 +76,15 @@ class Token(Counting):
         pairs = zip(inputs, state["traits"], strict=True)
         return [Feature(f"{c.name}:{trait}", c.sources) for c, traits in pairs for trait in traits]
 
+    def terms_of(self, state: State) -> list[list[str]]:
+        return list(state["traits"])
+
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
         # Models of formats 1 and 2 tell the Unicode forms of a word apart.
         if state.get("composes"):
             X = [list(map(composed, texts)) for texts in X]
-        blocks = []
-        for texts, traits in zip(X, state["traits"], strict=True):
-            vocabulary = {trait: j for j, trait in enumerate(traits)}
-            blocks.append(self._counts(texts, vocabulary, grow=False))
-        return side_by_side(blocks)
+        columns = zip(X, self.with_lookups(state)["vocabularies"], strict=True)
+        return side_by_side([self._counts(texts, known, grow=False) for texts, known in columns])
 
 
 class Window(Expansion):

@@ -101,10 +101,13 @@ class Text(Counting):
             for term in fitted["terms"]
         ]
 
+    def terms_of(self, state: State) -> list[list[str]]:
+        return [fitted["terms"] for fitted in state["inputs"]]
+
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
         blocks = []
-        for texts, fitted in zip(X, state["inputs"], strict=True):
-            vocabulary = {term: j for j, term in enumerate(fitted["terms"])}
+        vocabularies = self.with_lookups(state)["vocabularies"]
+        for texts, fitted, vocabulary in zip(X, state["inputs"], vocabularies, strict=True):
             counts = count_matrix(map(self._terms, texts), vocabulary, grow=False)
             if self.weighting == "tfidf":
                 counts.data *= fitted["idf"].reshape(len(vocabulary))[counts.indices]

@@ -51,6 +51,11 @@ class Expanded:
     def names(self) -> list[str]:
         return [each.name for each in self.features]
 
+    @cached_property
+    def _with_lookups(self) -> list[State]:
+        pairs = zip(self.steps, self.states, strict=False)
+        return [step.with_lookups(state) for step, state in pairs]
+
     def read(self, table: Table) -> Any:
         """Return what the first step takes from these rows: texts, or standardised columns."""
         if self.steps[0].takes_text:
@@ -60,7 +65,7 @@ class Expanded:
     def through(self, X: Any, count: int | None = None, places: Places | None = None) -> Any:
         """Return X after the first `count` steps, or by default after all that are fitted."""
         with np.errstate(over="ignore", invalid="ignore"):
-            for step, state in zip(self.steps[:count], self.states, strict=False):
+            for step, state in zip(self.steps[:count], self._with_lookups, strict=False):
                 X = step.apply_at(X, state, places)
         return X
 
@@ -71,7 +76,7 @@ class Expanded:
     def times(self, X: Any, coef: Array) -> Array:
         """Return the features of what was read, times `coef`."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.steps[-1].times(self.through(X, -1), self.states[-1], coef)
+            return self.steps[-1].times(self.through(X, -1), self._with_lookups[-1], coef)
 
     def with_state(self, state: State) -> Expanded:
         """Return the block with one more step fitted."""

@@ -191,7 +191,7 @@ class Model(UncertaintyMethods):
 
         They are in the columns' own units, and have no gaps.
         """
-        table = None if data is None else self._state.open(data)
+        table = None if data is None else self._open(data)
         features = self._current().reconstruct(table, offset)
         for warning in table.warnings if table else ():
             warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
@@ -235,7 +235,7 @@ class Model(UncertaintyMethods):
     ) -> T:
         """Read and score some rows, return what `use` makes of them, and pass on any warnings."""
         state = self._current()
-        table = state.open(data, groups)
+        table = self._open(data, groups)
         outputs = use(state, table, state.scores(table, offset))
         for warning in table.warnings:
             warnings.warn(warning, ConvexLearnWarning, stacklevel=3)

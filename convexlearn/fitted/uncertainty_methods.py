@@ -34,6 +34,15 @@ class UncertaintyMethods(ABC):
     ) -> T:
         """Read and score some rows, return what `use` makes of them, and pass on any warnings."""
 
+    def _open(self, data: Any, groups: Any = None) -> Table:
+        """Return rows to predict as a table, also where they are records or a bare text."""
+        from convexlearn.fitted.records import from_records
+
+        state = self._state
+        # The inputs of a user's own structure may be any objects.
+        is_custom = state.spec.structure == "custom"
+        return state.open(data if is_custom else from_records(data, state.features), groups)
+
     # New rows.
 
     def predict_std(
@@ -58,7 +67,7 @@ class UncertaintyMethods(ABC):
             if interval is None or interval.std is None:
                 raise self._lacks("such standard deviation", _VARYING)
             return interval.std
-        deviations = score_deviations(self._state, self._state.open(data, groups))
+        deviations = score_deviations(self._state, self._open(data, groups))
         if deviations is None:
             raise SpecError(
                 "This model has no posterior. That needs `uncertainty` in its spec, the loss `med` "
