@@ -12,6 +12,7 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.features.operators import Sparse
 from convexlearn.problem import spectrum
 from convexlearn.problem.balance import affordable
+from convexlearn.problem.groupwise import norm_strength
 from convexlearn.problem.subspace import Subspace, can_restrict, differences_in, kept_duals
 from convexlearn.problem.terms import Problem
 
@@ -22,7 +23,11 @@ _CANCELLED = 1e-3
 def _chain_term(problem: Problem) -> int | None:
     """Return the place of the first penalty that is `l1` of sparse rows, if there is one."""
     for index, term in enumerate(problem.penalties):
-        if isinstance(term.operator, Sparse) and getattr(term.function, "radius", None):
+        if (
+            isinstance(term.operator, Sparse)
+            and norm_strength(term.function)
+            and term.function.separable
+        ):
             return index
     return None
 

@@ -23,6 +23,8 @@ from convexlearn.remote import held, summed
 _FEW_OUTPUTS = 32
 # The most that a dense copy of the movable features, or their Gram matrices, may hold.
 _MOST_NUMBERS = 50_000_000
+# A limit beyond this many natural sizes may come of a rounding error in a constraint's row.
+_FURTHEST_LIMIT = 1e6
 
 
 def free_side(term: Term) -> np.ndarray:
@@ -42,7 +44,7 @@ def movable_columns(problem: Problem) -> Indices:
             falls[term.operator.columns[side >= 0]] = False
     movable = rises | falls
     if linear_constraints(problem):
-        movable &= implied_box(problem).radius == np.inf
+        movable &= ~(implied_box(problem).radius < _FURTHEST_LIMIT * problem.score_unit)
     if isinstance(design := problem.per_output, Contrasts):
         # Only differences between classes count, so the first class's free coefficients can stay.
         movable[: design.p] &= ~problem.free_columns[: design.p]

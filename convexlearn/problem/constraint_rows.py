@@ -89,7 +89,7 @@ def stated_box(terms: tuple[Term, ...], width: int) -> Box:
 def implied_box(problem: Problem) -> Box:
     """Return a box around the feasible set, up to rounding.
 
-    It tells how large coefficients can get, and nothing is proved from it.
+    It tells about how large coefficients can get. No bound is computed from its sides.
     """
     box = stated_box(problem.penalties, problem.width)
     for term in problem.penalties:

@@ -24,7 +24,12 @@ from convexlearn.problem.linear_systems import (
     through_rows,
 )
 from convexlearn.problem.normal import normal_equations
-from convexlearn.problem.spaces import LARGEST_FACTOR, space_of
+from convexlearn.problem.spaces import (
+    LARGEST_FACTOR,
+    OPERATIONS_PER_SECOND,
+    seconds_to_solve,
+    space_of,
+)
 from convexlearn.problem.terms import Problem
 
 _MOST_PRODUCTS = 1000
@@ -107,6 +112,8 @@ class NewtonSystems:
         gram = stored * per_row * (1 if isinstance(base, Dense) else _VISIT) + 2 * _CALL
         space = space_of(problem)
         if all(isinstance(curvature, Diagonal) for curvature in curvatures) and space != "columns":
+            if space in ("levels", "sparse"):
+                return (seconds_to_solve(problem) * OPERATIONS_PER_SECOND + 8 * _CALL) / product
             if space == "outputs":
                 return k * (gram + (width / k) ** 3 + 4 * _CALL) / product
             rows = problem.coupling_rows.shape[0] if space == "rows" else np.inf

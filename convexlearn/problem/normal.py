@@ -5,13 +5,15 @@ puts the parts together. The system may be singular, as long as r is in its rang
 """
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import compress, zip_longest
 from typing import TypeAlias
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.operators import Dense, Operator, Selection, as_array, stacked
+from convexlearn.features.operators import Dense, Operator, Selection, stacked
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.linear_systems import Solve, by_output, cholesky, iteratively, through_rows
 from convexlearn.problem.spaces import (
@@ -73,10 +75,14 @@ def factorise(
         return cholesky(matrix)
     if space == "levels":
         return _without_levels(parts, diagonal, levels_of(problem))
-    short = [unsummed[t] for t in problem.penalties if t in unsummed and has_short_rows(t)]
+    is_short = [
+        has_short_rows(term) if term in problem.penalties else space == "sparse"
+        for term in unsummed
+    ]
     has_groups = any(part.n_groups for part in parts)
-    if has_groups or (short and can_factor_penalties(problem)):
-        long = [part for part in parts if not any(part is each for each in short)]
+    if space == "sparse" or has_groups or (any(is_short) and can_factor_penalties(problem)):
+        short = list(compress(parts, is_short))
+        long = [part for part, is_in in zip_longest(parts, is_short) if not is_in]
         return _through_sparse_factor(long, short, diagonal)
     method = through_rows if space == "rows" else iteratively
     rows = stacked([part.operator for part in parts]) if further_rows else problem.coupling_rows
@@ -125,19 +131,34 @@ def _through_sparse_factor(
     from convexlearn.problem.sparse_factor import SparseFactor
 
     p = len(diagonal)
-    firsts = np.cumsum([p, *(part.n_groups for part in short)])
-    width = int(firsts[-1])
+    firsts = np.cumsum([p, *(part.n_groups for part in (*short, *long))]).tolist()
+    width = firsts[-1]
     matrix = sparse.diags_array(np.append(diagonal, np.zeros(width - p)), format="csr")
     for part, first in zip(short, firsts, strict=False):
         rows, weights = part.lifted(first, width)
         matrix += rows.T @ (sparse.diags_array(weights) @ rows)
     factor = SparseFactor(matrix)
-    columns = [as_array(part.operator).T for part in long]
-    changed = factor.forward(columns[0] if len(columns) == 1 else np.hstack(columns))
-    solve = through_rows(
-        Dense(changed.T), np.concatenate([part.weights for part in long]), factor.pivots
-    )
+    if long:
+        pairs = zip(long, firsts[len(short) :], strict=False)
+        dense, weights_of_dense = zip(
+            *(part.dense(first, width) for part, first in pairs), strict=True
+        )
+        changed = factor.forward(dense[0].T if len(dense) == 1 else _side_by_side(dense))
+        solve = through_rows(Dense(changed.T), np.concatenate(weights_of_dense), factor.pivots)
+    else:
+        solve = partial(np.multiply, 1 / np.where(factor.pivots > 0, factor.pivots, np.inf))
     return lambda r: factor.backward(solve(factor.forward(r[:, None])[:, 0]))[:p]
+
+
+def _side_by_side(matrices: Sequence[Array]) -> Array:
+    """Return the transposes of these rows in one matrix, with zeros for the variables they lack."""
+    longest = max(each.shape[1] for each in matrices)
+    joint = np.zeros((longest, sum(map(len, matrices))))
+    start = 0
+    for each in matrices:
+        joint[: each.shape[1], start : start + len(each)] = each.T
+        start += len(each)
+    return joint
 
 
 def normal_equations(

@@ -28,6 +28,8 @@ from convexlearn.problem.terms import Problem, Term
 
 # Sums of sparse columns are stored densely once this fraction of their entries is filled.
 _DENSE_ENOUGH = 0.2
+# A sum below this fraction of its summands is a rounding error.
+_CANCELLED = 1e-12
 
 
 class Differences(NamedTuple):
@@ -188,8 +190,9 @@ class Subspace:
             return self._rows_of_each_output(operator)
         assert isinstance(operator, Explicit)
         product = operator.matrix @ self._basis
-        summands = abs(operator.matrix) @ self.ratio
-        rows = np.flatnonzero(abs(product) @ np.ones(self.width) > 1e-12 * summands)
+        # An entry that has cancelled must be exactly zero, or it would seem to limit a variable.
+        product = product * (abs(product) > _CANCELLED * (abs(operator.matrix) @ self._basis))
+        rows = np.flatnonzero(abs(product) @ np.ones(self.width))
         return as_operator(product[rows]), rows
 
     def _shared_features(self, operator: PerOutput) -> Indices:

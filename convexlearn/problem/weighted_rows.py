@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.features.operators import Operator, Selection
+from convexlearn.features.operators import Operator, Selection, as_array
 
 
 class WeightedRows(NamedTuple):
@@ -41,6 +41,13 @@ class WeightedRows(NamedTuple):
         V = np.zeros((self.n_groups, operator.shape[1]))
         np.add.at(V, (group, operator.columns), entries * operator.scale)
         return V
+
+    def dense(self, first: int, width: int) -> tuple[Array, Array]:
+        """Return `lifted` as a dense array, which without groups has only the coefficients."""
+        if not self.n_groups:
+            return as_array(self.operator), self.weights
+        rows, weights = self.lifted(first, width)
+        return rows.toarray(), weights
 
     def lifted(self, first: int, width: int) -> tuple[SparseMatrix, Array]:
         """Return the rows on `width` variables, of which `first` begins its s, and their d."""

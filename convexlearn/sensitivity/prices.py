@@ -37,7 +37,7 @@ def linear_prices(
         if isinstance(constraint, OnScores):
             priced = [("bound", *_of_limit(task, constraint, duals, w))]
         elif isinstance(constraint, NormBall):
-            priced = [("radius", *_of_ball(task, constraint, duals[0]))]
+            priced = [("radius", *_of_ball(task, constraint, duals[0], term_duals))]
         elif constraint.numbers and all(
             isinstance(each.term.function, Piecewise) for each in duals
         ):
@@ -141,11 +141,33 @@ def _of_limit(
     return prices, _entries(name, operator.apply(w) + constant, prices, True)
 
 
-def _of_ball(task: CompiledTask, ball: NormBall, dual: TermDual) -> tuple[Array, list[Entry]]:
+def _of_ball(
+    task: CompiledTask, ball: NormBall, dual: TermDual, term_duals: list[TermDual]
+) -> tuple[Array, list[Entry]]:
     """Return the price of a norm ball's radius, and its one entry."""
     norm = ball.length(NamedCoefficients(task.features, task.schema.n_outputs))
-    price = -norm.dual(dual.alpha) + 0.0
+    price = -norm.dual(dual.alpha if ball.radius else _beyond_l1(dual, term_duals)) + 0.0
     return np.array([price]), [Entry("norm", norm.value(dual.z), price)]
+
+
+def _beyond_l1(dual: TermDual, term_duals: list[TermDual]) -> Array:
+    """Return the dual of a ball of radius zero, once `l1` has taken all that it can of it.
+
+    Both hold the coefficients at zero, and a solver may share the work between them in any way.
+    """
+    ball = dual.term.operator
+    if not isinstance(ball, Selection):
+        return dual.alpha
+    pull = ball.adjoint(dual.alpha)
+    most = np.zeros(len(pull))
+    for other in term_duals:
+        function, operator = other.term.function, other.term.operator
+        if isinstance(operator, Selection) and isinstance(function, Piecewise) and function.radius:
+            pull = pull + operator.adjoint(other.alpha)
+            most += operator.adjoint(np.full(len(other.alpha), function.radius))
+    if not most.any():
+        return dual.alpha
+    return (pull - np.clip(pull, -most, most))[ball.places] / ball.divisors
 
 
 def _of_linear(

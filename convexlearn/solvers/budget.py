@@ -39,6 +39,8 @@ class Budget:
         self.solver = ""
         self.iterations = 0
         self.form = "primal"
+        # Those of every solver so far, on subproblems too.
+        self.all_iterations = 0
         # The certificate's gap for the latest point that a solver has yielded.
         self.certified_gap = math.inf
         # What stopped the latest route early, other than the time limit.
@@ -109,6 +111,7 @@ class Budget:
 
     def report(self, gap: float | None, iterations: int = 1) -> None:
         """Count finished iterations."""
+        self.all_iterations += iterations
         if self._nested:
             return
         self.iterations += iterations

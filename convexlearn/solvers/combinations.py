@@ -25,13 +25,13 @@ _PRIMAL_DUAL_STEPS = 300
 # about this many gradient steps.
 _ROUNDS_OVERHEAD = 0.04
 _STEPS_OF_ROUNDS = 30
-# The time limit must leave room for this many subproblems.
-_LEAST_ROUNDS = 4
+# A working set is allowed this many times the cost of factorising, since giving way loses its work.
+_ROUNDS_ALLOWED = 3
 # On ill-conditioned data a working set is quicker than this many gradient steps, which each visit
 # every feature.
 _STEPS_BEFORE_WORKING_SET = 1000
-# A subproblem that costs more than this many gradient steps is no match for the primal-dual method.
-_STEPS_OF_SUBPROBLEM = 80
+# A working set that costs more than this many gradient steps is no match for the primal-dual method.
+_STEPS_BEFORE_PRIMAL_DUAL = 200
 # Saving part of this many seconds is not worth loading compiled code for.
 _QUICK = 0.03
 # With fewer features than this, a working set would soon hold them all.
@@ -47,17 +47,18 @@ def general_routes(problem: Problem, time_limit: float) -> list[ProblemSolver]:
     by_columns = _suits_working_set(problem) and (
         _ROUNDS_OVERHEAD + _STEPS_OF_ROUNDS * step < factorising
     )
-    estimates = _Estimates(step, factorising, min(factorising, time_limit / _LEAST_ROUNDS))
+    estimates = _Estimates(step, factorising, min(_ROUNDS_ALLOWED * factorising, time_limit / 2))
     choose = _for_smooth_loss if problem.loss.has_gradient else _for_loss_with_kinks
-    return choose(problem, estimates, by_columns) or ([WorkingSet()] if by_columns else [])
+    routes = choose(problem, estimates, by_columns)
+    return routes or ([WorkingSet(_ROUNDS_ALLOWED * factorising)] if by_columns else [])
 
 
 class _Estimates(NamedTuple):
-    """The seconds of a gradient step, of factorising, and of the dearest subproblem to allow."""
+    """The seconds of a gradient step, of factorising, and that a working set is allowed."""
 
     step: float
     factorising: float
-    subproblem: float
+    rounds: float
 
     def could_win(self, steps: float) -> bool:
         """Return whether a method that needs this many gradient steps is worth trying first."""
@@ -86,7 +87,7 @@ def _for_smooth_loss(
         return [ProximalGradient(steps)]
     second: ProblemSolver = CoordinateDescent(seconds.factorising / costs.COMPILED_VISIT)
     if second.why_unsupported(problem):
-        second = WorkingSet(seconds.subproblem)
+        second = WorkingSet(seconds.rounds)
     routes = [ProximalGradient(min(steps, _STEPS_BEFORE_WORKING_SET)), second]
     return [*routes, ProximalGradient()] if steps == math.inf else routes
 
@@ -102,5 +103,5 @@ def _for_loss_with_kinks(
         return [primal_dual]
     if _has_many_ties(problem):
         # A long run of equal coefficients takes the primal-dual method as many steps to move.
-        return [WorkingSet(seconds.subproblem), primal_dual]
-    return [WorkingSet(_STEPS_OF_SUBPROBLEM * seconds.step), primal_dual]
+        return [WorkingSet(seconds.rounds), primal_dual]
+    return [WorkingSet(_STEPS_BEFORE_PRIMAL_DUAL * seconds.step), primal_dual]

@@ -8,7 +8,12 @@ import math
 
 from convexlearn.features.operators import Sparse
 from convexlearn.functions.of_norm import OfNorm
-from convexlearn.problem.spaces import OPERATIONS_PER_SECOND, seconds_to_solve, space_of
+from convexlearn.problem.spaces import (
+    OPERATIONS_PER_SECOND,
+    seconds_to_solve,
+    space_of,
+    space_with_cones,
+)
 from convexlearn.problem.terms import Problem
 
 # A product with the data, for each stored number.
@@ -36,24 +41,31 @@ def gradient_step(problem: Problem) -> float:
     return seconds
 
 
-def factorising(problem: Problem) -> float:
-    """Return the seconds of the interior-point method, or of Newton's method around it.
-
-    That is infinite where the system is too large to factorise.
-    """
-    space = space_of(problem)
+def iteration(problem: Problem) -> float:
+    """Return the seconds of one interior-point iteration, or ∞ if its system is too large."""
+    space = space_with_cones(problem)
     if space == "iterative":
         return math.inf
-    system = seconds_to_solve(problem)
+    system = seconds_to_solve(problem, space)
     if space == "rows" and any(isinstance(term.function, OfNorm) for term in problem.terms):
         # A norm's rows fill those of sparse data, unless it goes by the columns.
         n, p = problem.n_rows, problem.width
         system = max(system, min(n * n * p, p**3 / 2) / OPERATIONS_PER_SECOND)
-    iteration = system + _STEPS_PER_ITERATION * gradient_step(problem)
+    return system + _STEPS_PER_ITERATION * gradient_step(problem)
+
+
+def sweep(problem: Problem) -> float:
+    """Return the seconds of one sweep of the prox over all the penalties."""
+    return _STEP_OVERHEAD / 10 + _ENTRY * sum(t.operator.shape[0] for t in problem.penalties)
+
+
+def factorising(problem: Problem) -> float:
+    """Return the seconds of the interior-point method, or of Newton's method around it."""
+    each = iteration(problem)
     if problem.loss.needs in (frozenset(), {"quadratic"}) or not problem.loss.smooth:
-        return _INTERIOR_POINT_ITERATIONS * iteration
-    if problem.n_rows <= problem.width:
-        return _MODELS * _INTERIOR_POINT_ITERATIONS * iteration
+        return _INTERIOR_POINT_ITERATIONS * each
+    if problem.n_rows <= problem.width or space_of(problem) != "columns":
+        return _MODELS * _INTERIOR_POINT_ITERATIONS * each
     # Each model is compressed to as many rows as there are columns.
-    compressed = _STEPS_PER_ITERATION * _STEP_OVERHEAD + iteration * problem.width / problem.n_rows
-    return _MODELS * (iteration + _INTERIOR_POINT_ITERATIONS * compressed)
+    compressed = _STEPS_PER_ITERATION * _STEP_OVERHEAD + each * problem.width / problem.n_rows
+    return _MODELS * (each + _INTERIOR_POINT_ITERATIONS * compressed)

@@ -23,7 +23,7 @@ from convexlearn.functions.choices import Highest
 from convexlearn.functions.of_norm import is_of_lengths, is_of_maximum
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import factorise
-from convexlearn.problem.spaces import LARGEST_FACTOR, Space, can_factor_penalties, space_of
+from convexlearn.problem.spaces import LARGEST_FACTOR, Space, space_with_cones
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import added, each_summed, held, summed
 from convexlearn.rewrite.epigraph import lift_maxima
@@ -78,7 +78,7 @@ class InteriorPoint(ProblemSolver):
             return "it does not join the multiclass hinge with a largest absolute value"
         if problem.is_distributed and has_maximum:
             return "it does not take a largest absolute value on rows that workers hold"
-        if _space(problem) == "iterative":
+        if space_with_cones(problem) == "iterative":
             return f"it would factorise a dense matrix over {LARGEST_FACTOR:,} wide"
         return None
 
@@ -124,21 +124,6 @@ class InteriorPoint(ProblemSolver):
                 goal = iterate.gap() / 30
                 yield iterate.solution()
         yield iterate.validated(iterate.gap()).solution()
-
-
-def _space(problem: Problem) -> Space:
-    """Return the space of its normal equations, in which a norm ties its entries together."""
-    space = space_of(problem)
-    has_cones = any(is_of_lengths(term.function) for term in problem.terms)
-    if not problem.loss.separable and not is_of_maximum(problem.loss):
-        is_possible = False
-    elif space == "rows":
-        is_possible = not has_cones or can_factor_penalties(problem)
-    else:
-        is_possible = not has_cones or space == "columns"
-    if is_possible:
-        return space
-    return "columns" if problem.width <= LARGEST_FACTOR else "iterative"
 
 
 def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
@@ -209,7 +194,7 @@ class _Iterate:
         `is_resumed` says that `start` is an iterate of this problem, and not of a neighbour.
         """
         self.problem = problem
-        self.space = _space(problem)
+        self.space = space_with_cones(problem)
         self.n_blocks = len(problem.blocks)
         pairs = zip(problem.terms, problem.units, strict=True)
         self.states = [held(_state, term, units, self.space) for term, units in pairs]

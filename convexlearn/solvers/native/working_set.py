@@ -53,7 +53,7 @@ class WorkingSet(ProblemSolver):
     needs_polish = False
 
     def __init__(self, seconds: float = math.inf) -> None:
-        """Set it to give way at a subproblem that is estimated to take longer than this."""
+        """Set it to give way before its rounds are estimated to take longer than this in all."""
         self._seconds = seconds
 
     def why_unsupported(self, problem: Problem) -> str | None:
@@ -76,10 +76,14 @@ class WorkingSet(ProblemSolver):
         iterate = _first_iterate(problem, self.start)
         goal = 0.3 * tolerance
         worst_outside = 1.0 if self.start is None else 0.1
+        solving = 0.0
         for _ in range(_MOST_ROUNDS):
             subproblem, start = iterate.next_subproblem()
-            if self._seconds < math.inf and costs.factorising(subproblem) > self._seconds:
-                return
+            if self._seconds < math.inf:
+                pricing = iterate.sweeps * costs.sweep(problem)
+                if solving + pricing + costs.factorising(subproblem) > self._seconds:
+                    return
+            earlier_iterations = budget.all_iterations
             proved = None
             if worst_outside > _NEARLY:
                 accuracy = min(3 * worst_outside**2, _ROUGHEST)
@@ -89,6 +93,7 @@ class WorkingSet(ProblemSolver):
                 solution = None if proved is None else proved.solution
             if solution is None:
                 return
+            solving += (budget.all_iterations - earlier_iterations) * costs.iteration(subproblem)
             worst_outside = iterate.adopt(solution, is_exact=proved is not None)
             budget.report(
                 worst_outside / (1 + worst_outside)
@@ -120,6 +125,9 @@ def _has_thresholds(problem: Problem) -> bool:
 
 class _Iterate:
     """The coefficients of all the features, and which of them are in the working set."""
+
+    # Its pricing needs no prox.
+    sweeps = 0
 
     def __init__(self, problem: Problem, start: Solution | None) -> None:
         penalty = groupwise(problem)

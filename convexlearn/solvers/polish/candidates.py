@@ -11,7 +11,7 @@ from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.distributed_terms import DistributedTerm
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.polish.confinement import confined
-from convexlearn.solvers.polish.face import on_face
+from convexlearn.solvers.polish.face import on_face, thrifty_width
 
 _MOST_GUESSES = 3
 # Under a custom term, coefficients below these fractions of their natural size are tried at zero.
@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-6, 1e-9
 def candidates(
     problem: Problem, solution: Solution, skip_polish: bool = False
 ) -> Iterator[Solution]:
-    """Yield polished points, best first, and last the solution. All meet their bounds exactly."""
+    """Yield polished points, best first, and the solution itself. All meet their bounds exactly."""
     for w in _without_negligible(problem, solution.w):
         yield from _plain_candidates(problem, Solution(w, solution.duals), skip_polish)
 
@@ -43,21 +43,30 @@ def _without_negligible(problem: Problem, w: Array) -> Iterator[Array]:
 def _plain_candidates(
     problem: Problem, solution: Solution, skip_polish: bool
 ) -> Iterator[Solution]:
-    if not skip_polish and not all(term.function.has_gradient for term in problem.terms):
-        with suppress(np.linalg.LinAlgError):
-            for polished in _polished(problem, solution):
-                yield Solution(confined(problem, polished.w), polished.duals)
+    is_polished = not skip_polish and not all(term.function.has_gradient for term in problem.terms)
+    cheap_width = thrifty_width(problem) if is_polished else problem.width
+    if is_polished:
+        yield from _confined_polished(problem, solution, cheap_width)
     yield Solution(confined(problem, solution.w), solution.duals)
+    if cheap_width < problem.width:
+        # Where duals lie on the edge of their domain, only a Newton step may make them feasible.
+        yield from _confined_polished(problem, solution, problem.width)
 
 
-def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
+def _confined_polished(problem: Problem, solution: Solution, widest: int) -> Iterator[Solution]:
+    with suppress(np.linalg.LinAlgError):
+        for polished in _polished(problem, solution, widest):
+            yield Solution(confined(problem, polished.w), polished.duals)
+
+
+def _polished(problem: Problem, solution: Solution, widest: int) -> Iterator[Solution]:
     """Yield the minimiser on each face that is guessed in turn."""
     first = faces = _faces(problem, solution)
     latest = None if problem.is_distributed else solution
     # Each result shows which entries were guessed wrongly, as in an active-set method.
     for _ in range(_MOST_GUESSES):
         latest = latest and on_face(
-            problem, latest, [f._replace(held=f.held.copy()) for f in faces]
+            problem, latest, [f._replace(held=f.held.copy()) for f in faces], widest
         )
         if latest is None:
             break

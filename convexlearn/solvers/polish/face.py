@@ -1,15 +1,18 @@
 """Solving exactly on one face, and in a linear program sliding along it to a vertex."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.features.operators import Selection, Sparse
+from convexlearn.features.operators import Dense, Selection, Sparse
 from convexlearn.functions.base import Face
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import spectrum
 from convexlearn.problem.spaces import (
     LARGEST_FACTOR,
     OPERATIONS_PER_SECOND,
+    has_short_rows,
     seconds_to_solve,
     space_of,
 )
@@ -23,6 +26,8 @@ _MOST_SLIDES = 30
 # This many operations are cheap beside any solve, and this many more for each number in the data.
 _CHEAP = 5e6
 _PASSES = 100
+# Solving on a face takes this many times the cube of its width.
+_FACTORISING = 10
 # An SVD takes this many operations for each entry and singular value. It may take this many
 # seconds, or as long as this many of a solver's factorisations.
 _SVD_FACTOR = 5
@@ -32,13 +37,23 @@ _SOLVES = 20
 _FEW_TIES = 100
 
 
-def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution | None:
+def thrifty_width(problem: Problem) -> int:
+    """Return the widest face on which a smooth loss's Newton step is cheap beside gradient steps."""
+    if not problem.loss.has_gradient or problem.per_output is not None:
+        return problem.width
+    affordable = _CHEAP + _PASSES * sum(block.operator.n_stored for block in problem.blocks)
+    return int(min(np.sqrt(affordable / problem.n_rows), np.cbrt(affordable / _FACTORISING)))
+
+
+def on_face(
+    problem: Problem, solution: Solution, faces: list[Face], widest: int = LARGEST_FACTOR
+) -> Solution | None:
     """Return the minimiser with the held entries at their kinks, or None if too many are held.
 
-    Where the terms give no model of the rest, or it is too wide, return just the nearest such
+    Where the terms give no model of the rest, or it is wider than `widest`, return just the nearest such
     point.
     """
-    if (merged := _with_ties_merged(problem, solution, faces)) is not None:
+    if (merged := _with_ties_merged(problem, solution, faces, widest)) is not None:
         return merged
     w = solution.w.copy()
     moving = np.ones(problem.width, bool)
@@ -57,16 +72,13 @@ def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution
     if not _can_gather(problem, n_held, len(columns)):
         return None
 
-    widest = LARGEST_FACTOR if space_of(problem) == "columns" else 2 * problem.n_rows + 64
+    if space_of(problem) != "columns":
+        widest = min(widest, 2 * problem.n_rows + 64)
     if (design := problem.per_output) is not None:
         # Solvers take outputs one by one, so a factorisation of them all would dwarf the solve.
         widest = max(_WIDEST_FOR_MANY, design.p)
         if min(n_held, len(columns)) > widest:
             return None
-    if problem.loss.has_gradient and design is None:
-        # A Newton step adds only digits here, so it must be cheap beside the solve.
-        affordable = _CHEAP + _PASSES * sum(block.operator.n_stored for block in problem.blocks)
-        widest = min(widest, int(np.sqrt(affordable / (problem.n_rows + 10 * len(columns)))))
     is_narrow = len(columns) <= min(widest, LARGEST_FACTOR)
     is_modelled = is_narrow and all(face.slope is not None for face in faces)
     rows = _HeldRows(problem, held, columns, with_null_space=is_modelled)
@@ -98,30 +110,39 @@ def _can_gather(problem: Problem, n_rows: int, n_columns: int) -> bool:
     return seconds <= _QUICK or seconds <= _SOLVES * seconds_to_solve(problem)
 
 
-def _with_ties_merged(problem: Problem, solution: Solution, faces: list[Face]) -> Solution | None:
+def _with_ties_merged(
+    problem: Problem, solution: Solution, faces: list[Face], widest: int
+) -> Solution | None:
     """Return `on_face` with each run of fused coefficients as one, or None if few are fused."""
     penalties = list(zip(problem.penalties, faces[len(problem.blocks) :], strict=True))
-    on_rows = [(term, face) for term, face in penalties if isinstance(term.operator, Sparse)]
-    if problem.per_output or sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
+    on_rows = [(t, face) for t, face in penalties if not isinstance(t.operator, Dense | Selection)]
+    if sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
         return None
     from convexlearn.problem.subspace import Subspace, can_restrict, differences_among, kept_duals
 
-    ties = differences_among((term, face.held & (face.at == term.shift)) for term, face in on_rows)
+    ties = differences_among(
+        (
+            replace(term, operator=Sparse(term.operator.to_sparse())),
+            face.held & (face.at == term.shift),
+        )
+        for term, face in on_rows
+        if has_short_rows(term)
+    )
     zeros = np.zeros(problem.width, bool)
     for term, face in penalties:
         if isinstance(term.operator, Selection):
             zeros[term.operator.columns[face.held & (face.at == 0)]] = True
     subspace = Subspace(zeros, ties)
-    if subspace.width == problem.width or not can_restrict(problem):
+    if subspace.width == problem.width:
         return None
-    if subspace.width == 0:
-        return Solution(np.zeros(problem.width), solution.duals)
+    if subspace.width == 0 or not can_restrict(problem):
+        return Solution(subspace.point(subspace.coordinates(solution.w)), solution.duals)
     smaller, kept = subspace.restricted(problem)
     rows = [slice(None)] * len(problem.blocks) + kept
     left = [j for j, each in enumerate(rows) if isinstance(each, slice) or len(each)]
     start = Solution(subspace.coordinates(solution.w), kept_duals(solution.duals, kept))
     smaller_faces = [faces[j].on(rows[j]) for j in left]
-    polished = on_face(smaller, start, smaller_faces) or start
+    polished = on_face(smaller, start, smaller_faces, widest) or start
     return Solution(subspace.point(polished.w), solution.duals)
 
 
@@ -174,7 +195,10 @@ def _newton_step(
             continue
         if isinstance(operator, Selection):
             hessian += np.diag(operator.diagonal(curvature)[columns])
-        elif space_of(problem) in ("columns", "levels") and problem.width <= 4 * len(columns) + 512:
+        elif (
+            space_of(problem) in ("columns", "levels", "sparse")
+            and problem.width <= 4 * len(columns) + 512
+        ):
             hessian += operator.gram(curvature)[np.ix_(columns, columns)]
         else:
             factor = spectrum.triangle([operator], [curvature], columns)

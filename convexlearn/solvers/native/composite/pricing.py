@@ -40,7 +40,9 @@ class SubspaceIterate:
 
     def __init__(self, problem: Problem, start: Solution | None) -> None:
         self.problem = problem
-        self.prox = CompositeProx(problem.penalties, problem.width)
+        # Smooth penalties count with the loss, since a long step's sweeps would crawl under them.
+        self.nonsmooth = [term for term in problem.penalties if not term.function.smooth]
+        self.prox = CompositeProx(self.nonsmooth, problem.width)
         metric = natural_metric(problem)
         self.mobility = 1 / np.maximum(metric, 1e-6 * metric.max() + 1e-300)
         self.ties = possible_ties(problem)
@@ -62,14 +64,25 @@ class SubspaceIterate:
         else:
             self.w = start.w
             self.loss_duals = start.duals[:n_blocks]
-            self.prox.start(start.duals[n_blocks:])
+            dual_of = dict(zip(problem.terms, start.duals, strict=True))
+            self.prox.start([dual_of[term] for term in self.nonsmooth])
         self._price(is_exact=False)
         self.released |= self._scores(self.w) > _NEGLIGIBLE
 
+    @property
+    def sweeps(self) -> int:
+        """How many sweeps its pricing has taken."""
+        return self.prox.sweeps
+
     def _price(self, is_exact: bool) -> None:
         """Score every zero and tie by how far a step against the loss's gradient breaks it."""
+        problem = self.problem
+        self.fixed_duals = dict(zip(problem.blocks, self.loss_duals, strict=True))
+        for term in problem.penalties:
+            if term.function.smooth:
+                self.fixed_duals[term] = term.function.derivatives(term.at(self.w))[0]
         parts = parallel.each(
-            lambda block, alpha: block.operator.adjoint(alpha), self.problem.blocks, self.loss_duals
+            lambda term: term.operator.adjoint(self.fixed_duals[term]), list(self.fixed_duals)
         )
         self.gradient = total(parts)
         root = np.sqrt(self.mobility)
@@ -124,7 +137,7 @@ class SubspaceIterate:
         self.subspace = Subspace(~is_free, ties.where(is_inside & ~self.released[p:]))
         subproblem, kept = self.subspace.restricted(self.problem)
         self.width = subproblem.width
-        duals = kept_duals(self.loss_duals + self.duals, kept)
+        duals = kept_duals(self.solution().duals, kept)
         start = Solution(self.subspace.coordinates(self.w), duals)
         return subproblem, start if self.is_warm else None
 
@@ -183,7 +196,8 @@ class SubspaceIterate:
         return float(best)
 
     def solution(self) -> Solution:
-        return Solution(self.w, self.loss_duals + self.duals)
+        dual_of = self.fixed_duals | dict(zip(self.nonsmooth, self.duals, strict=True))
+        return Solution(self.w, [dual_of[term] for term in self.problem.terms])
 
 
 def _highest(scores: Array, count: int) -> Mask:

@@ -19,6 +19,8 @@ from convexlearn.problem.terms import Term
 from convexlearn.solvers.native.composite.blocks import Block, LongRow, blocks_of
 
 _MOST_PASSES = 10
+# The searches for the long rows share as many sweeps as this many full settlings may take.
+_SETTLINGS = 4
 # Moves below this fraction of the point's own squared length are rounding errors.
 _ROUNDING = 1e-29
 
@@ -70,6 +72,7 @@ class CompositeProx:
         x = v - mobility * self.pull
         # What the blocks that come first leave of x. Their zeros are final.
         thresholded = np.ones(len(x))
+        last_sweep = self.sweeps + _SETTLINGS * most_sweeps
         rounding = _ROUNDING * float(v @ (v / mobility))
 
         def allowed() -> float:
@@ -86,7 +89,7 @@ class CompositeProx:
             moved = self._sweep(x, mobility)
             enough = allowed() if moved else 0.0
             for _ in range(most_sweeps):
-                if moved <= enough:
+                if moved <= enough or self.sweeps >= last_sweep:
                     break
                 moved = self._sweep(x, mobility)
             if self._first:
