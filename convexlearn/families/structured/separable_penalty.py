@@ -36,6 +36,28 @@ class SeparablePenalty(NamedTuple):
             slope += LaplacePrior().derivatives(W, self.rate)[0]
         return value, slope
 
+    def value(self, W: Array) -> float:
+        """Return the penalty on weights that are within their bounds."""
+        of_l1 = float(np.vdot(self.l1, np.abs(W).sum(axis=1))) if self.l1.any() else 0.0
+        return self.smooth_part(W)[0] + of_l1
+
+    def with_slope(self, slope: Array, otherwise: Array) -> Array:
+        """Return weights at which the penalty, less any relative entropy, has this slope.
+
+        Where it is nowhere so steep they are those of `otherwise`.
+        """
+        shrunk = slope - np.clip(slope, -self.l1, self.l1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            W = np.clip(np.where(shrunk == 0, 0.0, shrunk / self.l2), self.lower, self.upper)
+        return np.where(np.isfinite(W), W, otherwise)
+
+    def excess(self, slope: Array) -> float:
+        """Return the largest fraction by which a slope is steeper than an `l1` alone can be."""
+        rows = np.flatnonzero((self.l1 > 0) & (self.l2 == 0))
+        ratios = slope[rows] / self.l1[rows]
+        is_open = np.where(ratios > 0, np.isinf(self.upper[rows]), np.isinf(self.lower[rows]))
+        return float(np.max(np.abs(ratios), where=is_open, initial=1.0)) - 1
+
 
 def separable_penalty(problem: SummedProblem) -> SeparablePenalty | None:
     """Return the problem's penalties added up, or None if they are not of this kind."""

@@ -1,8 +1,6 @@
 """The dual of a structured hinge over cached outputs, a shard of examples at a time.
 
-A weight that has no square on it is given one about an anchor, which then follows it: the proximal
-method of multipliers. With a kernel a shard works on its own block of K, and tells the other rows
-afterwards.
+With a kernel a shard works on its own block of K, and tells the other rows afterwards.
 """
 
 import math
@@ -15,58 +13,30 @@ from convexlearn.arrays import Array, Indices, ends_of, runs
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.separable_penalty import SeparablePenalty
 from convexlearn.families.structured.solvers import sweeps
-from convexlearn.families.structured.solvers.sweeps import INVERSE_L2, RATE, CutCache, WeightState
+from convexlearn.families.structured.solvers.hinge_dual import HingeDual, sample_by_gap
+from convexlearn.families.structured.solvers.sweeps import RATE, CutCache, WeightState
 from convexlearn.families.structured.structures.base import StructuredOutputs
 
 _USUAL_SHARD = 350
 _MOST_SHARDS = 16
 # A cut goes when it has had no mass for this many visits of the oracle.
 _IDLE_VISITS = 2
+# In this many rounds each shard sees what the one before has learnt.
+_ONLINE_ROUNDS = 2
+# From this width on, the mean takes in the weights once in a pass, and not after every shard.
+_WIDE = 200_000
+# Changing shards takes a product with the kernel, so a pass then sweeps each this many times.
+KERNEL_SWEEPS = 5
 
 
-class BlockDual:
-    """The dual point of all the examples, the weights that it gives, and their running mean."""
+class BlockDual(HingeDual):
+    """The masses of the outputs that the oracle has found, for any structure."""
 
     def __init__(self, problem: StructuredProblem, penalty: SeparablePenalty) -> None:
-        self.problem = problem
-        self.penalty = penalty
-        k = problem.k
-        l1, l2, rate, lower, upper = (each[:, 0] for each in penalty)
-        # The rows of W that have no square on them.
-        self._anchored = np.flatnonzero((l2 == 0) & (rate == 0))
-        self._anchored = self._anchored[self._anchored >= problem.n_coupled // k]
-        inverse_l2 = np.where(rate > 0, 2 / (rate**2 + 1e-300), (l2 > 0) / (l2 + 1e-300))
-        inverse_l2[self._anchored] = self._proximal_step(inverse_l2)
-        self.has_barrier = bool(rate.any())
-        self._anchor = np.zeros((len(self._anchored), k))
-        parameters = np.column_stack([inverse_l2, l1, rate, lower, upper])
-        width = problem.width
-        self.state = WeightState(
-            np.zeros(width),
-            np.zeros(width),
-            parameters,
-            k,
-            np.zeros((0, 0)),
-            np.zeros(width),
-            np.empty(width + 1, np.intp),
-        )
-        sweeps.refresh(self.state, self.problem.n_coupled)
-        # The weights jitter from step to step, so the oracle is asked at a mean of them.
-        self.mean = self._current()
-        self._sum = np.zeros(len(self.mean))
-        self._sum_of_weights = 0.0
+        super().__init__(problem, penalty)
+        self.has_barrier = bool(penalty.rate.any())
         self.shards = [Shard(self, examples) for examples in self._partition()]
-
-    def _proximal_step(self, inverse_l2: Array) -> float:
-        """Return the anchors' step: about what all the other weights give to one row's score."""
-        problem = self.problem
-        design = self.problem.design
-        if problem.gram is not None:
-            return float(problem.gram.diagonal.mean()) / problem.strength / 2 or 1.0
-        squares = np.ones(design.shape[0]) @ (design * design) / max(design.shape[0], 1)
-        anchored = squares[self._anchored[self._anchored < len(squares)]].sum()
-        of_others = float(squares @ inverse_l2[: len(squares)]) or 1 / problem.weight.mean()
-        return of_others / (1 + anchored)
+        self._online_rounds = _ONLINE_ROUNDS
 
     def _partition(self) -> list[Indices]:
         """Divide the examples into shards. With a kernel each one's block must fit in memory."""
@@ -80,7 +50,7 @@ class BlockDual:
         return [np.sort(shard) for shard in np.array_split(shuffled, count)]
 
     def resume(self, start: StructuredSolution) -> None:
-        """Begin at these outputs and masses, with the anchors at its weights."""
+        self._online_rounds = 0
         problem = self.problem
         theta, w = self.state[:2]
         parameters = self.state.parameters
@@ -91,6 +61,7 @@ class BlockDual:
             masses = start.masses[used]
             totals = np.bincount(outputs.examples, masses, len(problem.weight))
             masses = masses / np.maximum(totals / problem.weight, 1.0)[outputs.examples]
+            self._pull[:] = 0.0
             theta[:] = -(masses @ problem.cuts(outputs).slopes)
             # Under a barrier θ must stay short of its rate, which has fallen.
             barred = parameters[:, RATE] > 0
@@ -103,72 +74,51 @@ class BlockDual:
             if problem.gram is not None:
                 coupled = slice(problem.n_coupled)
                 w[coupled] = problem.image(theta)[coupled] / problem.strength
-        self._anchor = start.w.reshape(len(parameters), -1)[self._anchored]
-        theta_by_row[self._anchored] += self._anchor / parameters[self._anchored, INVERSE_L2, None]
-        sweeps.refresh(self.state, problem.n_coupled)
-        self.mean = self._current()
+        self._settle(self._masses())
+        self._anchor_at(start.w)
 
-    def move_anchors(self) -> None:
-        """Move the anchors to the mean of the weights."""
-        rows = self._anchored
-        if not len(rows):
-            return
-        theta = self.state.theta.reshape(-1, self.state.k)
-        W = self.mean.reshape(-1, self.state.k)
-        theta[rows] += (W[rows] - self._anchor) / self.state.parameters[rows, INVERSE_L2, None]
-        self._anchor = W[rows]
-        sweeps.refresh(self.state, self.problem.n_coupled)
+    def ask_oracle(self, may_sample: bool) -> bool:
+        is_online = self._online_rounds > 0 and not self.is_proximal
+        self._online_rounds -= 1
+        for shard in self.shards:
+            with shard.entered() as state:
+                shard.ask_oracle(state, self.random if may_sample else None)
+                if is_online:
+                    shard.sweep(state, 0)
+            if is_online:
+                self.update_mean()
+        if is_online:
+            self._settle_as_it_stands()
+        return not may_sample
 
-    def add_to_mean(self, weight: float) -> None:
-        """Count the weights as they stand towards the next mean."""
-        self._sum += weight * self._current()
-        self._sum_of_weights += weight
+    def _sweep(self, number: int) -> float:
+        repeats = 1 if self.problem.gram is None else KERNEL_SWEEPS
+        gap = 0.0
+        for shard in self.shards:
+            with shard.entered() as state:
+                for again in range(repeats):
+                    of_shard = shard.sweep(state, number * repeats + again)
+            gap += of_shard
+            if shard is self.shards[-1] or self.problem.width < _WIDE:
+                self.add_to_mean(number + 1)
+        return gap
 
-    def update_mean(self) -> None:
-        """Make `mean` that of the weights added since the last time, or else those that stand."""
-        self.mean = self._sum / self._sum_of_weights if self._sum_of_weights else self._current()
-        self._sum = np.zeros(len(self.mean))
-        self._sum_of_weights = 0.0
+    def _masses(self) -> Array:
+        return np.concatenate([shard.masses for shard in self.shards])
 
-    def _current(self) -> Array:
-        """Return the image of w, and then any coefficients of the kernel."""
-        return np.append(
-            self.state.w, self.state.theta[: self.problem.n_coupled] / (self.problem.strength or 1)
-        )
+    def _settle(self, masses: Array) -> None:
+        ends = np.cumsum([len(shard.masses) for shard in self.shards])
+        for shard, of_shard in zip(self.shards, np.split(masses, ends[:-1]), strict=True):
+            shard.settled = of_shard
 
-    def _penalty(self, point: Array) -> float:
-        problem = self.problem
-        image, A = np.split(point, [self.problem.width])
-        W = image.reshape(-1, problem.k)
-        l1 = self.penalty.l1
-        of_l1 = float(np.vdot(l1, np.abs(W).sum(axis=1))) if l1.any() else 0.0
-        return (
-            self.penalty.smooth_part(W)[0]
-            + of_l1
-            + problem.strength * float(A @ image[: len(A)]) / 2
-        )
+    def _loss_and_gap(self) -> tuple[float, float]:
+        weight = self.problem.weight
+        loss = sum(float(weight[shard.examples] @ shard.losses) for shard in self.shards)
+        return loss, sum(float(shard.gaps.sum()) for shard in self.shards)
 
-    def gap(self) -> tuple[float, float]:
-        """Return the absolute and the relative gap at the mean, as far as the oracle has told."""
-        problem = self.problem
-        theta, w = self.state[:2]
-        penalty = self._penalty(self.mean)
-        gap = sum(float(shard.gaps.sum()) for shard in self.shards)
-        if not len(self._anchored):
-            # The penalty at the mean is this far above its tangent at the current weights.
-            rise = penalty - self._penalty(self._current())
-            gap += abs(rise - float(theta @ (self.mean[: len(w)] - w)))
-        loss = sum(float(problem.weight[shard.examples] @ shard.losses) for shard in self.shards)
-        return gap, gap / max(loss + penalty, 1e-7 * problem.reference)
-
-    def solution(self) -> StructuredSolution:
-        """Return the mean of the weights, with the outputs that have mass."""
+    def _mixture(self) -> tuple[StructuredOutputs, Array]:
         outputs, masses = zip(*(shard.in_use() for shard in self.shards), strict=True)
-        image, A = np.split(self.mean, [self.problem.width])
-        w = np.append(A, image[len(A) :])
-        # Steps that cancel leave rounding errors behind.
-        w[np.abs(w) < 1e-15 * np.abs(w).max()] = 0.0
-        return StructuredSolution(w, StructuredOutputs.joined(outputs), np.concatenate(masses))
+        return StructuredOutputs.joined(outputs), np.concatenate(masses)
 
 
 class Shard:
@@ -205,6 +155,12 @@ class Shard:
         self.losses = np.zeros(n)
         self.gaps = np.full(n, np.inf)
         self.cached_gaps = np.zeros(n)
+        # The cuts' masses in the dual point that is to be certified.
+        self.settled = self.masses.copy()
+
+    @property
+    def masses(self) -> Array:
+        return self._cache.masses
 
     def _cached(
         self, ends: Indices, constants: Array, masses: Array, products: Array, product_ends: Indices
@@ -258,7 +214,7 @@ class Shard:
 
     def ask_oracle(self, state: WeightState, random: np.random.Generator | None) -> None:
         """Ask the oracle about all the examples or a sample, and keep the outputs that are new."""
-        chosen = np.arange(len(self.gaps)) if random is None else _sample_by_gap(self.gaps, random)
+        chosen = np.arange(len(self.gaps)) if random is None else sample_by_gap(self.gaps, random)
         problem = self.dual.problem
         cache = self._cache
         weight = self.dual.problem.weight[self.examples]
@@ -268,13 +224,13 @@ class Shard:
         outputs, losses = problem.most_violated(z, self.examples[chosen])
         scores = self._slopes @ local + cache.constants
         starts = cache.ends[:-1]
-        mixed = np.add.reduceat(cache.masses * scores, starts)[chosen]
+        mixed = np.add.reduceat(self.settled * scores, starts)[chosen]
         self.losses[chosen] = losses
         self.gaps[chosen] = np.maximum(weight[chosen] * losses - mixed, 0.0)
         best_cached = np.maximum.reduceat(scores, starts)[chosen]
         new = np.flatnonzero(losses > best_cached * (1 + 1e-12) + 1e-12)
         visited = np.repeat(np.isin(np.arange(len(starts)), chosen), np.diff(cache.ends))
-        self._idle = (self._idle + visited) * (cache.masses == 0)
+        self._idle = (self._idle + visited) * (cache.masses + self.settled == 0)
         self._idle[starts] = 0
         self._add_cuts(outputs.take(new), chosen[new], state)
 
@@ -301,6 +257,7 @@ class Shard:
         counts = np.bincount(owners[kept])
         constants = np.append(old.constants, constants)[kept]
         masses = np.append(old.masses, np.zeros(len(positions)))[kept]
+        self.settled = np.append(self.settled, np.zeros(len(positions)))[kept]
         squares = ends_of(counts**2)
         self._cache = self._cached(
             ends_of(counts), constants, masses, np.empty(squares[-1]), squares
@@ -309,31 +266,13 @@ class Shard:
             self._cache, state, old.products, old.product_ends, sizes, source[kept]
         )
 
-    def sweep(self, state: WeightState, random: np.random.Generator, everywhere: bool) -> float:
-        """Pass once over all examples or a sample by their gaps. Return the gap over the cuts."""
-        if everywhere:
-            chosen = np.arange(len(self.examples))
-            least = 0.0
-        else:
-            chosen = _sample_by_gap(self.cached_gaps, random)
-            least = 0.02 * float(self.cached_gaps.mean())
-        sweeps.sweep(
-            self._cache,
-            state,
-            self.cached_gaps,
-            least,
-            random.permutation(chosen),
-            self.dual.has_barrier,
-        )
+    def sweep(self, state: WeightState, number: int) -> float:
+        """Make this pass of a round over the examples, and return the gap over the cuts."""
+        order, least = self.dual.blocks_to_visit(self.cached_gaps, number)
+        sweeps.sweep(self._cache, state, self.cached_gaps, least, order, self.dual.has_barrier)
         return float(self.cached_gaps.sum())
 
     def in_use(self) -> tuple[StructuredOutputs, Array]:
         """Return the outputs that have mass, other than the true ones, and their masses."""
-        used = np.flatnonzero((self._cache.masses > 0) & (np.diff(self._outputs.ends) > 0))
-        return self._outputs.take(used), self._cache.masses[used]
-
-
-def _sample_by_gap(gaps: Array, random: np.random.Generator) -> Indices:
-    """Return a sample in which a larger gap is likelier. No gap is trusted to be zero."""
-    probabilities = 0.1 + gaps / (gaps.mean() + 1e-300)
-    return np.flatnonzero((random.random(len(gaps)) < probabilities) | (gaps == gaps.max()))
+        used = np.flatnonzero((self.settled > 0) & (np.diff(self._outputs.ends) > 0))
+        return self._outputs.take(used), self.settled[used]

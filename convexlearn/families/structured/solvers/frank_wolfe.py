@@ -1,8 +1,9 @@
 """Block-coordinate pairwise Frank-Wolfe on the dual, with cached oracles and gap sampling.
 
 It follows Osokin, Alayrac, Lukasewitz, Dokania and Lacoste-Julien (2016). A round asks the oracle
-about a shard's examples, or about a sample of them by their gaps, and then takes pairwise steps
-among the cached outputs until those have little more to give.
+about the examples, and then takes pairwise steps within a working set until that has little more
+to give. On chains and trees the working set holds labels, and the dual is in local marginals.
+Otherwise it holds whole outputs.
 """
 
 from __future__ import annotations
@@ -19,17 +20,13 @@ from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.solvers.budget import Budget
 
 if TYPE_CHECKING:
-    from convexlearn.families.structured.solvers.block_dual import BlockDual
+    from convexlearn.families.structured.solvers.hinge_dual import HingeDual
 
 # It stops after this many rounds without a better gap.
 _PATIENCE = 100
 # After each this many of them, the passes aim twice as low. Weights that rest on a bound or at zero
 # shorten every step, so a pass or two can meet the aim and yet hardly move the dual.
 _STALL = 5
-# In this many rounds each shard sees what the one before has learnt.
-_ONLINE_ROUNDS = 2
-# From this width on, the mean takes in the weights once in a pass, and not after every shard.
-_WIDE = 200_000
 
 
 class FrankWolfe(StructuredSolver):
@@ -62,12 +59,9 @@ class FrankWolfe(StructuredSolver):
     def solutions(
         self, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
-        from convexlearn.families.structured.solvers.block_dual import BlockDual
+        from convexlearn.families.structured.solvers.block_dual import KERNEL_SWEEPS
 
-        penalty = separable_penalty(problem)
-        random = np.random.default_rng(0)
-        assert penalty is not None
-        dual = BlockDual(problem, penalty)
+        dual = self._dual(problem)
         goal = 0.8 * tolerance
         best = np.inf
         waited = 0
@@ -77,11 +71,13 @@ class FrankWolfe(StructuredSolver):
         # A costly oracle is worth more work on the cached outputs.
         is_patient = self.thorough or problem.structure.is_costly
         passes = 300 if is_patient else 30
+        if problem.gram is not None:
+            passes //= KERNEL_SWEEPS
         fraction = 0.05 if is_patient else 0.15
         for number in count():
             whole = self.thorough or number % 2 == 0 or number < 4 or gap <= 2 * goal
             with budget.abandoning():
-                _ask_oracle(dual, random, whole, online=number < _ONLINE_ROUNDS and not self.start)
+                whole = dual.ask_oracle(may_sample=not whole)
             absolute_gap, gap = dual.gap()
             budget.report(min(gap, 1.0))
             budget.keep(dual.solution)
@@ -92,11 +88,22 @@ class FrankWolfe(StructuredSolver):
             if whole and gap <= goal:
                 yield dual.solution()
                 goal = max(0.8 * gap, 1e-3 * goal)
-            dual.move_anchors()
-            _improve(
-                dual, random, passes, fraction * absolute_gap / 2 ** (waited // _STALL), budget
-            )
+            dual.improve(passes, fraction * absolute_gap / 2 ** (waited // _STALL), budget)
         yield dual.solution()
+
+    def _dual(self, problem: StructuredProblem) -> HingeDual:
+        """Return the form of the dual that suits the problem."""
+        from convexlearn.families.structured.solvers.block_dual import BlockDual
+        from convexlearn.families.structured.solvers.marginal_dual import (
+            MarginalDual,
+            has_local_marginals,
+        )
+
+        penalty = separable_penalty(problem)
+        assert penalty is not None
+        if not self.thorough and has_local_marginals(problem, penalty):
+            return MarginalDual(problem, penalty)
+        return BlockDual(problem, penalty)
 
 
 def _mixes_entropy(penalty: SeparablePenalty) -> bool:
@@ -104,34 +111,3 @@ def _mixes_entropy(penalty: SeparablePenalty) -> bool:
     if not penalty.rate.any():
         return False
     return not penalty.is_smooth or bool((penalty.rate * penalty.l2).any())
-
-
-def _ask_oracle(dual: BlockDual, random: np.random.Generator, whole: bool, online: bool) -> None:
-    """Ask about the `whole` of each shard, or a sample. If `online`, take steps after each."""
-    for shard in dual.shards:
-        with shard.entered() as state:
-            shard.ask_oracle(state, None if whole else random)
-            if online:
-                shard.sweep(state, random, everywhere=True)
-        if online:
-            dual.update_mean()
-
-
-def _improve(
-    dual: BlockDual, random: np.random.Generator, passes: int, enough: float, budget: Budget
-) -> None:
-    """Pass over the cached outputs, until the gap over them is down to `enough`."""
-    # Changing shards takes a product with the kernel.
-    repeats = 5 if dual.problem.gram is not None else 1
-    for number in range(passes // repeats):
-        gap = 0.0
-        for shard in dual.shards:
-            with shard.entered() as state:
-                for again in range(repeats):
-                    of_shard = shard.sweep(state, random, (number * repeats + again) % 5 == 0)
-            gap += of_shard
-            if shard is dual.shards[-1] or dual.problem.width < _WIDE:
-                dual.add_to_mean(number + 1)
-        if gap <= enough or budget.spent:
-            break
-    dual.update_mean()

@@ -49,7 +49,7 @@ class CutCache(NamedTuple):
 
 
 @step
-def _weight(theta: float, parameters: Array, row: int) -> float:
+def weight_at(theta: float, parameters: Array, row: int) -> float:
     """Return the weight that one entry of θ gives."""
     rate = parameters[row, RATE]
     if rate > 0:
@@ -64,7 +64,20 @@ def _weight(theta: float, parameters: Array, row: int) -> float:
 def refresh(state: WeightState, first: int) -> None:
     """Set the weights from this one on, which no kernel acts on."""
     for j in range(first, len(state.w)):
-        state.w[j] = _weight(state.theta[j], state.parameters, j // state.k)
+        state.w[j] = weight_at(state.theta[j], state.parameters, j // state.k)
+
+
+@compiled
+def move_anchors(
+    state: WeightState, pull: Array, strengths: Array, rows: Indices, w: Array
+) -> None:
+    """Move the anchors of these rows of W to w. `pull` is what the anchors add to θ."""
+    for row in rows:
+        for j in range(row * state.k, (row + 1) * state.k):
+            moved = strengths[row] * w[j]
+            state.theta[j] += moved - pull[j]
+            pull[j] = moved
+            state.w[j] = weight_at(state.theta[j], state.parameters, row)
 
 
 @step
@@ -252,7 +265,7 @@ def sweep(
             scratch[entry] = 0.0
             theta[entry] -= change
             if entry >= m * k:
-                w[entry] = _weight(theta[entry], parameters, entry // k)
+                w[entry] = weight_at(theta[entry], parameters, entry // k)
             else:
                 row = state.kernel[entry % m]
                 label = w[entry - entry % m :]

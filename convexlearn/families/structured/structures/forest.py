@@ -6,6 +6,7 @@ score. Where a mantissa could underflow, every entry is carried as a logarithm i
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled
 from convexlearn.families.structured.structures.base import BestOutputs
@@ -22,9 +23,33 @@ class ForestLabelling(Pairwise):
     has_marginals = True
 
     def _best(self, batch: Batch) -> BestOutputs:
-        transposed = np.ascontiguousarray(batch.tables.transpose(0, 2, 1))
-        y = _viterbi(batch.first, batch.second, batch.kinds, transposed, batch.unary.copy())
-        return self._scored(batch, y)
+        return self._scored(batch, _best_labels(batch, batch.unary.copy()))
+
+    def most_violated_labels(self, z: Array) -> tuple[Indices, Array]:
+        """Return each item's label in the most violated outputs, and each example's hinge loss."""
+        tables = self._tables(z)
+
+        def of_chunk(examples: Indices) -> tuple[Indices, Array]:
+            batch = self._batch(z, tables, examples, True)
+            y = _best_labels(batch, batch.unary)
+            at_roots = batch.unary[np.arange(len(y)), y] * self.graphs.is_root[batch.items]
+            return y, np.add.reduceat(at_roots, batch.item_ends[:-1])
+
+        by_chunk = parallel.each(of_chunk, self._chunks(np.arange(self.n_examples)))
+        labels, values = map(np.concatenate, zip(*by_chunk, strict=True))
+        return labels, np.maximum(values - self.true_usage @ z, 0.0)
+
+    def joint_costs(
+        self, items: Indices, edges: Indices, parent_labels: Indices, labels: Indices
+    ) -> Array:
+        """Return the Δ of these items' labels and of the edges to them, which are −1 at roots."""
+        costs = self.cost(items * self.k + labels)
+        at = np.flatnonzero(edges >= 0)
+        pairs = parent_labels[at], labels[at]
+        costs[at] += self.labels.pairs[pairs]
+        if self.gold.pair_cost:
+            costs[at] += self._pair_costs(edges[at], self.gold.pair_classes[pairs])
+        return costs
 
     def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
         edges = (batch.first, batch.second, batch.kinds)
@@ -45,6 +70,12 @@ class ForestLabelling(Pairwise):
                 return np.add.reduceat(logs, starts), beliefs, counts * tables
         logs = _sum_product_of_logs(*edges, batch.tables, weights, batch.unary, counts)
         return np.add.reduceat(logs, starts), np.exp(batch.unary), counts
+
+
+def _best_labels(batch: Batch, unary: Array) -> Indices:
+    """Return the best labels, and leave the best score of each item's subtree in `unary`."""
+    transposed = np.ascontiguousarray(batch.tables.transpose(0, 2, 1))
+    return _viterbi(batch.first, batch.second, batch.kinds, transposed, unary)
 
 
 @compiled

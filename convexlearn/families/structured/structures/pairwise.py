@@ -236,24 +236,24 @@ class Pairwise(Structure):
         examples = np.arange(self.n_examples)
         return self._labelled(self._batch(zero, np.zeros(0), examples, False), self.gold.labels)
 
-    def _items_among(self, parts: Indices) -> tuple[Indices, Indices, Indices]:
+    def items_among(self, parts: Indices) -> tuple[Indices, Indices, Indices]:
         """Return the positions of the items' parts, with their items and labels."""
         at = np.flatnonzero(parts < self.n_item_parts)
         return at, *np.divmod(parts[at], self.k)
 
-    def _edges_among(self, parts: Indices) -> tuple[Indices, Indices, Indices, Indices]:
+    def edges_among(self, parts: Indices) -> tuple[Indices, Indices, Indices, Indices]:
         """Return the positions of the edges' parts, with their edges and two labels."""
         at = np.flatnonzero((parts >= self.n_item_parts) & (parts < self.n_parts))
         edges, pairs = np.divmod(parts[at] - self.n_item_parts, self.k**2)
         return at, edges, *np.divmod(pairs, self.k)
 
     def usage(self, parts: Indices) -> SparseEntries:
-        at, items, y = self._items_among(parts)
+        at, items, y = self.items_among(parts)
         if self.labels.are_switches:
             pieces = [(at, items, 1.0 * y)]
         else:
             pieces = [(at, self.rows[items] * self.k + y, np.ones(len(at)))]
-        at, edges, j, k = self._edges_among(parts)
+        at, edges, j, k = self.edges_among(parts)
         for features, slots in self._directions():
             used = np.flatnonzero(slots[j, k] >= 0)
             entries = features[self.graphs.kinds[edges[used]]].tocoo()
@@ -266,11 +266,11 @@ class Pairwise(Structure):
     def cost(self, parts: Indices) -> Array:
         gold = self.gold
         costs = np.zeros(len(parts))
-        at, items, y = self._items_among(parts)
+        at, items, y = self.items_among(parts)
         examples = self.graphs.example_of[items]
         costs[at] = gold.item_costs[gold.labels[items], y] * gold.scales[examples]
         costs[at] += np.where(items == self.graphs.item_ends[examples], self.labels.starts[y], 0.0)
-        at, edges, j, k = self._edges_among(parts)
+        at, edges, j, k = self.edges_among(parts)
         costs[at] = self.labels.pairs[j, k] + self._pair_costs(edges, gold.pair_classes[j, k])
         return costs
 
@@ -292,11 +292,11 @@ class Pairwise(Structure):
         ends, sides, signs = self._sides
         n = self.graphs.n_items
         m = len(self.graphs.first)
-        at, items, y = self._items_among(parts)
+        at, items, y = self.items_among(parts)
         places, item_ends = runs(ends, items)
         owners = np.repeat(np.arange(len(at)), np.diff(item_ends))
         roots = self.graphs.is_root[items]
-        at_edges, edges, j, k = self._edges_among(parts)
+        at_edges, edges, j, k = self.edges_among(parts)
         return SparseEntries.of(
             (at[roots], items[roots], 1.0),
             (at[owners], n + sides[places] * self.k + y[owners], signs[sides[places]]),

@@ -128,7 +128,7 @@ class PlanarLabelling(Pairwise):
         first_added = self.n_parts + 4 * len(sides)
         ways = np.flatnonzero((parts >= self.n_parts) & (parts < first_added))
         triangle, way = np.divmod(parts[ways] - self.n_parts, 4)
-        at, edges, j, k = self._edges_among(parts)
+        at, edges, j, k = self.edges_among(parts)
         at = np.append(at[j != k], np.flatnonzero(parts >= first_added))
         edges = np.append(edges[j != k], m + parts[parts >= first_added] - first_added)
         places = base + 4 * np.arange(len(sides))[:, None] + np.arange(3)
