@@ -27,6 +27,8 @@ _PATIENCE = 100
 # After each this many of them, the passes aim twice as low. Weights that rest on a bound or at zero
 # shorten every step, so a pass or two can meet the aim and yet hardly move the dual.
 _STALL = 5
+# After this many, the anchors are taken to be in a cycle.
+_CYCLING = 10
 
 
 class FrankWolfe(StructuredSolver):
@@ -52,6 +54,8 @@ class FrankWolfe(StructuredSolver):
         return True
 
     def rewrites(self, problem: StructuredProblem) -> list[str]:
+        if self._is_in_marginals(problem):
+            return ["Take the dual in local marginals, over a few labels for each item."]
         return [
             "Take the dual, in which each example spreads its weight over a few of its outputs."
         ]
@@ -88,22 +92,32 @@ class FrankWolfe(StructuredSolver):
             if whole and gap <= goal:
                 yield dual.solution()
                 goal = max(0.8 * gap, 1e-3 * goal)
+            if waited == _CYCLING:
+                dual.damp()
             dual.improve(passes, fraction * absolute_gap / 2 ** (waited // _STALL), budget)
         yield dual.solution()
 
     def _dual(self, problem: StructuredProblem) -> HingeDual:
         """Return the form of the dual that suits the problem."""
         from convexlearn.families.structured.solvers.block_dual import BlockDual
-        from convexlearn.families.structured.solvers.marginal_dual import (
-            MarginalDual,
-            has_local_marginals,
-        )
+        from convexlearn.families.structured.solvers.marginal_dual import MarginalDual
 
         penalty = separable_penalty(problem)
         assert penalty is not None
-        if not self.thorough and has_local_marginals(problem, penalty):
-            return MarginalDual(problem, penalty)
-        return BlockDual(problem, penalty)
+        form = MarginalDual if self._is_in_marginals(problem) else BlockDual
+        return form(problem, penalty)
+
+    def _is_in_marginals(self, problem: StructuredProblem) -> bool:
+        """Return whether the dual is in local marginals, rather than in whole outputs."""
+        from convexlearn.families.structured.structures.forest import ForestLabelling
+
+        structure = problem.structure
+        if not isinstance(structure, ForestLabelling) or structure.labels.are_switches:
+            return False
+        penalty = separable_penalty(problem)
+        assert penalty is not None
+        has_plain_scores = problem.gram is None and problem.offset is None
+        return has_plain_scores and not self.thorough and not penalty.rate.any()
 
 
 def _mixes_entropy(penalty: SeparablePenalty) -> bool:

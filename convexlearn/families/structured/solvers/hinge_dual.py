@@ -14,7 +14,7 @@ from convexlearn.arrays import Array, Indices
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.separable_penalty import SeparablePenalty
 from convexlearn.families.structured.solvers import sweeps
-from convexlearn.families.structured.solvers.sweeps import WeightState
+from convexlearn.families.structured.solvers.sweeps import INVERSE_L2, WeightState
 from convexlearn.families.structured.structures.base import StructuredOutputs
 from convexlearn.solvers.budget import Budget
 
@@ -23,6 +23,10 @@ _FULL_PASS_EVERY = 5
 # Anchors need passes to travel, whatever the gap about them. Each round gives them this many more.
 _MORE_PASSES = 3
 _MOST_PROXIMAL_PASSES = 100
+# The fraction of the way to the weights that anchors go after a pass. One pass does not solve the
+# problem about them, and at the whole way the two fall into a cycle.
+_FOLLOWING = 0.5
+_LEAST_FOLLOWING = 0.05
 
 
 class HingeDual(ABC):
@@ -32,32 +36,28 @@ class HingeDual(ABC):
         self.problem = problem
         self.penalty = penalty
         self.random = np.random.default_rng(0)
-        l1, l2, rate, lower, upper = (each[:, 0] for each in penalty)
-        curvature = np.where(rate > 0, rate**2 / 2, l2)
-        # The strength of the square about the anchor, for each row of W.
-        self._proximal = self._proximal_strengths(curvature)
-        self._proximal[: problem.n_coupled // problem.k] = 0.0
-        self._anchored = np.flatnonzero(self._proximal)
-        # Whether more than the intercepts have anchors. These then move after every pass, and only
-        # the mean of the dual points is near feasible.
-        self.is_proximal = len(self._anchored) > 1 and problem.gram is None and not rate.any()
-        curvature = curvature + self._proximal
-        inverse = (curvature > 0) / (curvature + 1e-300)
         width = problem.width
         self.state = WeightState(
             np.zeros(width),
             np.zeros(width),
-            np.column_stack([inverse, l1, rate, lower, upper]),
+            np.hstack([0 * penalty.l2, penalty.l1, penalty.rate, penalty.lower, penalty.upper]),
             problem.k,
             np.zeros((0, 0)),
             np.zeros(width),
             np.empty(width + 1, np.intp),
         )
+        # The mean square of the feature of each row of W.
+        design = problem.design
+        self._squares = np.zeros(width // problem.k)
+        self._squares[: design.shape[1]] = np.ones(design.shape[0]) @ (design * design)
+        self._squares /= max(design.shape[0], 1)
         # What the anchors add to the state's θ.
         self._pull = np.zeros(width)
+        self._following = _FOLLOWING
         self._rounds = 0
         self._sum = np.zeros(width + problem.n_coupled)
         self._sum_of_weights = 0.0
+        self._limit_step(np.inf)
         self._anchor_at(np.zeros(width))
 
     @abstractmethod
@@ -88,34 +88,53 @@ class HingeDual(ABC):
     def _mixture(self) -> tuple[StructuredOutputs, Array]:
         """Return the dual point's outputs and their masses."""
 
-    def _longest_step(self, squares: Array) -> float:
-        """Return the inverse of the least curvature that a penalised weight is left with."""
-        return np.inf
+    def _limit_step(self, longest: float) -> None:
+        """Anchor the rows of W whose own curvature gives a longer step, or none, where they are."""
+        problem = self.problem
+        rate = self.penalty.rate[:, 0]
+        own = np.where(rate > 0, rate**2 / 2, self.penalty.l2[:, 0])
+        curvature = self._raised(own, longest)
+        # The strength of the square about the anchor, for each row of W.
+        self._proximal = curvature - own
+        self._proximal[: problem.n_coupled // problem.k] = 0.0
+        self._anchored = np.flatnonzero(self._proximal)
+        # Whether more than the intercepts have anchors. These then move after every pass, and only
+        # the mean of the dual points is near feasible.
+        self.is_proximal = len(self._anchored) > 1 and problem.gram is None and not rate.any()
+        self.state.parameters[:, INVERSE_L2] = 1 / curvature
+        self.state.theta[:] -= self._pull
+        self._pull[:] = 0.0
+        self._move_anchors(self.state.w, 1.0)
+        sweeps.refresh(self.state, problem.n_coupled)
 
-    def _proximal_strengths(self, curvature: Array) -> Array:
-        """Return the squares to add to rows of W that have this curvature of their own.
+    def _raised(self, curvature: Array, longest: float) -> Array:
+        """Return the rows' curvatures, raised so that no step is longer than this.
 
-        A row that has none takes a step of about what all the other weights give to a score.
+        The intercepts, and any rows that are left with none, take a step of about what all the
+        other weights give to a score.
         """
         problem = self.problem
-        design = problem.design
-        is_flat = curvature == 0
-        if problem.gram is not None:
-            return is_flat / (float(problem.gram.diagonal.mean()) / problem.strength / 2 or 1.0)
-        squares = np.zeros(len(curvature))
-        squares[: design.shape[1]] = np.ones(design.shape[0]) @ (design * design)
-        squares /= max(design.shape[0], 1)
-        raised = np.maximum(curvature, 1 / self._longest_step(squares))
-        if np.count_nonzero(is_flat) == 1:
-            raised[is_flat] = 0.0
+        raised = np.maximum(curvature, 1 / longest)
+        if np.count_nonzero(curvature == 0) == 1:
+            raised[curvature == 0] = 0.0
         is_flat = raised == 0
-        of_others = float(squares[~is_flat] @ (1 / raised[~is_flat])) or 1 / problem.weight.mean()
-        raised[is_flat] = (1 + squares[is_flat].sum()) / of_others
-        return raised - curvature
+        if problem.gram is not None:
+            step = float(problem.gram.diagonal.mean()) / problem.strength / 2 or 1.0
+        else:
+            of_others = float(self._squares[~is_flat] @ (1 / raised[~is_flat]))
+            step = (of_others or 1 / problem.weight.mean()) / (1 + self._squares[is_flat].sum())
+        return np.where(is_flat, 1 / step, raised)
+
+    def _move_anchors(self, w: Array, fraction: float) -> None:
+        sweeps.move_anchors(self.state, self._pull, self._proximal, w, fraction)
+
+    def damp(self) -> None:
+        """Make the anchors follow more slowly, in case they and the passes are in a cycle."""
+        self._following = max(self._following / 2, _LEAST_FOLLOWING)
 
     def _anchor_at(self, w: Array) -> None:
         """Move the anchors to these weights, and begin the means there."""
-        sweeps.move_anchors(self.state, self._pull, self._proximal, self._anchored, w)
+        self._move_anchors(w, 1.0)
         sweeps.refresh(self.state, self.problem.n_coupled)
         # The weights jitter from step to step, so the oracle is asked at a mean of them.
         self.mean = self._current()
@@ -129,7 +148,7 @@ class HingeDual(ABC):
             passes = min(_MORE_PASSES * self._rounds, max(passes, _MOST_PROXIMAL_PASSES))
             self._follow_anchors(passes, budget)
         else:
-            sweeps.move_anchors(self.state, self._pull, self._proximal, self._anchored, self.mean)
+            self._move_anchors(self.mean, 1.0)
             for number in range(passes):
                 if self._sweep(number) <= enough or budget.spent:
                     break
@@ -152,7 +171,7 @@ class HingeDual(ABC):
             theta += (number + 1) * (state.theta - self._pull)
             masses = masses + (number + 1) * self._masses()
             total += number + 1
-            sweeps.move_anchors(state, self._pull, self._proximal, self._anchored, state.w)
+            self._move_anchors(state.w, self._following)
             if budget.spent:
                 break
         self.theta = theta / total
@@ -197,11 +216,8 @@ class HingeDual(ABC):
         theta, mean = (each[:width].reshape(-1, problem.k) for each in (self.theta, self.mean))
         # The penalty has the slope θ at these weights.
         touching = self._current()
-        rows = self._anchored
+        rows = slice(None) if self.is_proximal else self._anchored
         on_rows = SeparablePenalty(*(each[rows] for each in self.penalty))
-        if self.is_proximal:
-            rows = slice(None)
-            on_rows = self.penalty
         touching[:width].reshape(mean.shape)[rows] = on_rows.with_slope(theta[rows], mean[rows])
         rise = penalty - self._penalty(touching)
         gap += abs(rise - float(self.theta @ (self.mean - touching)[:width]))

@@ -45,6 +45,13 @@ class LocalMarginals(NamedTuple):
     labels: Indices
     shares: Array
 
+    def in_use(self) -> "LocalMarginals":
+        """Return those that are not zero."""
+        used = np.flatnonzero(self.shares)
+        return LocalMarginals(
+            self.items[used], self.parent_labels[used], self.labels[used], self.shares[used]
+        )
+
 
 class Lattice(NamedTuple):
     """The working set as *nodes*: the items, numbered segment by segment and parents first."""
@@ -174,10 +181,28 @@ def marginals_of(
     )
 
 
+def less_the_truth(
+    structure: ForestLabelling, forest: Forest, lattice: Lattice
+) -> tuple[Lattice, Array]:
+    """Take as much of each true output out of the marginals as they hold.
+
+    Return what is left, and its total for each example.
+    """
+    items, parent_labels, labels, shares = lattice.marginals()
+    gold = structure.gold.labels
+    of_parents = np.where(forest.parents < 0, 0, gold[forest.parents])
+    true = np.flatnonzero((labels == gold[items]) & (parent_labels == of_parents[items]))
+    on_truth = np.bincount(items[true], shares[true], len(gold))
+    held = np.minimum.reduceat(on_truth, structure.graphs.item_ends[:-1])
+    shares = shares.copy()
+    shares[true] -= held[forest.examples[items[true]]]
+    return lattice._replace(shares=shares), 1 - held
+
+
 def outputs_of(
     structure: ForestLabelling, forest: Forest, lattice: Lattice, count: int
 ) -> StructuredOutputs:
-    """Return `count` fractional outputs for each example, whose mean has its marginals."""
+    """Return `count` fractional outputs for each example, whose mean is as in the lattice."""
     k = structure.k
     lattice = lattice._replace(shares=_without_dead_ends(lattice))
     slices, (items, parent_labels, labels, portions) = _sliced(lattice, count)

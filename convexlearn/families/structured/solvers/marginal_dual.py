@@ -15,32 +15,31 @@ from convexlearn.families.structured.solvers.lattice import (
     Forest,
     LocalMarginals,
     lattice_over,
+    less_the_truth,
     marginals_of,
     outputs_of,
 )
 from convexlearn.families.structured.solvers.lattice_steps import Scoring
 from convexlearn.families.structured.structures.base import StructuredOutputs
 from convexlearn.families.structured.structures.forest import ForestLabelling
+from convexlearn.solvers.budget import Budget
 
 # A label leaves the working set when it has had no share for this many visits of the oracle.
 _IDLE_VISITS = 2
-# Moving one item's whole share changes its scores by at most about this many mistakes' Δ. A longer
-# step slows the passes, and a shorter one the anchors.
-_STEP_IN_MISTAKES = 5.0
+# Moving the usual mass of an item in doubt changes its scores by at most this many mistakes' Δ. A
+# longer step slows the passes, and a shorter one the anchors.
+_STEP_IN_MISTAKES = 2.0
+# The step stands while it is within this factor of that, and changes by at most the second.
+_STEP_SLACK = 1.5
+_MOST_STEP_CHANGE = 3.0
+# Before this many rounds the masses have had no time to grow.
+_ROUNDS_BEFORE_ADAPTING = 3
 # The certificate levels the slope on unpenalised weights by changing the outputs' masses, so it
 # gets about this many outputs for each such weight, and at most so many for one example.
 _OUTPUTS_PER_FREE_WEIGHT = 32
 _MOST_OUTPUTS = 64
 # An interior-point method leaves less than this share on the parts that are not in use.
 _TRACE = 1e-4
-
-
-def has_local_marginals(problem: StructuredProblem, penalty: SeparablePenalty) -> bool:
-    """Return whether `MarginalDual` takes this problem."""
-    structure = problem.structure
-    if not isinstance(structure, ForestLabelling) or structure.labels.are_switches:
-        return False
-    return problem.gram is None and problem.offset is None and not penalty.rate.any()
 
 
 class MarginalDual(HingeDual):
@@ -65,11 +64,29 @@ class MarginalDual(HingeDual):
         self._last_used = np.zeros((graphs.n_items, structure.k), np.int32)
         everything = np.ones(structure.n_examples)
         self._rebuild(marginals_of(structure, self._forest, structure.truth, everything))
+        self._mistake = problem.reference / problem.weight_of_items
+        self._step = self._step_for(self._mistake * float(problem.weight.mean()))
+        self._limit_step(self._step)
 
-    def _longest_step(self, squares: Array) -> float:
-        problem = self.problem
-        mistake = problem.reference / problem.weight_of_items
-        return _STEP_IN_MISTAKES * mistake / (float(problem.weight.mean()) * (1 + squares.sum()))
+    def _step_for(self, cost: float) -> float:
+        """Return the longest step, where an item in doubt has this much Δ times mass."""
+        return _STEP_IN_MISTAKES * self._mistake**2 / (cost * (1 + self._squares.sum()))
+
+    def _adapt_step(self) -> None:
+        """Fit the step to the masses, which are tiny where the examples are nearly separable."""
+        costs = np.add.reduceat(self._costs(), self._lattice.block_ends[:-1])
+        if not costs @ costs > 0:
+            return
+        ratio = self._step_for(costs @ costs / costs.sum()) / self._step
+        if not 1 / _STEP_SLACK < ratio < _STEP_SLACK:
+            self._step *= min(max(ratio, 1 / _MOST_STEP_CHANGE), _MOST_STEP_CHANGE)
+            self._limit_step(self._step)
+
+    def improve(self, passes: int, enough: float, budget: Budget) -> None:
+        if self._rounds >= _ROUNDS_BEFORE_ADAPTING:
+            self._adapt_step()
+        self._rebuild(self._lattice.marginals())
+        super().improve(passes, enough, budget)
 
     def resume(self, start: StructuredSolution) -> None:
         problem = self.problem
@@ -94,7 +111,7 @@ class MarginalDual(HingeDual):
 
     def _is_sparse(self, outputs: StructuredOutputs) -> bool:
         """Return whether outputs are free of an interior point's traces, which take a step each."""
-        return np.count_nonzero(outputs.shares < _TRACE) <= self._structure.graphs.n_items
+        return int(np.count_nonzero(outputs.shares < _TRACE)) <= self._structure.graphs.n_items
 
     def ask_oracle(self, may_sample: bool) -> bool:
         problem = self.problem
@@ -106,8 +123,7 @@ class MarginalDual(HingeDual):
 
     def _rebuild(self, marginals: LocalMarginals) -> None:
         """Make the lattice that of the labels in recent use, with these marginals."""
-        used = np.flatnonzero(marginals.shares)
-        marginals = LocalMarginals(*(each[used] for each in marginals))
+        marginals = marginals.in_use()
         self._last_used[marginals.items, marginals.labels] = self._visits
         parents = self._forest.parents[marginals.items]
         self._last_used[parents[parents >= 0], marginals.parent_labels[parents >= 0]] = self._visits
@@ -148,8 +164,6 @@ class MarginalDual(HingeDual):
         )
 
     def _sweep(self, number: int) -> float:
-        if not number:
-            self._rebuild(self._lattice.marginals())
         if len(self._gaps):
             order, least = self.blocks_to_visit(self._gaps, number)
             lattice_steps.sweep(
@@ -164,18 +178,24 @@ class MarginalDual(HingeDual):
     def _settle(self, masses: Array) -> None:
         self._shares = masses
 
-    def _loss_and_gap(self) -> tuple[float, float]:
+    def _costs(self) -> Array:
+        """Return each entry's Δ times its mass, in the dual point that is to be certified."""
         masses = self._shares * np.repeat(self._scoring.weights, np.diff(self._lattice.block_ends))
-        used = np.flatnonzero(masses)
-        cut = masses[used] @ self._scoring.costs[used] - self.theta @ self.mean
+        return masses * np.where(masses > 0, self._scoring.costs, 0.0)
+
+    def _loss_and_gap(self) -> tuple[float, float]:
+        cut = self._costs().sum() - self.theta @ self.mean
         return self._loss, max(self._loss - float(cut), 0.0)
 
     def _mixture(self) -> tuple[StructuredOutputs, Array]:
         weight = self.problem.weight
-        n_free = np.count_nonzero(self.problem.free)
+        n_free = int(np.count_nonzero(self.problem.free))
         count = 1
         if n_free:
             count = min(2 + _OUTPUTS_PER_FREE_WEIGHT * n_free // len(weight), _MOST_OUTPUTS)
         lattice = self._lattice._replace(shares=self._shares)
+        lattice, left = less_the_truth(self._structure, self._forest, lattice)
         outputs = outputs_of(self._structure, self._forest, lattice, count)
-        return outputs, weight[outputs.examples] / count
+        masses = (weight * left * (left > lattice_steps.DUST) / count)[outputs.examples]
+        used = np.flatnonzero(masses)
+        return outputs.take(used), masses[used]

@@ -69,12 +69,15 @@ def refresh(state: WeightState, first: int) -> None:
 
 @compiled
 def move_anchors(
-    state: WeightState, pull: Array, strengths: Array, rows: Indices, w: Array
+    state: WeightState, pull: Array, strengths: Array, w: Array, fraction: float
 ) -> None:
-    """Move the anchors of these rows of W to w. `pull` is what the anchors add to θ."""
-    for row in rows:
-        for j in range(row * state.k, (row + 1) * state.k):
-            moved = strengths[row] * w[j]
+    """Move the anchors this fraction of the way to w. `pull` is what they add to θ.
+
+    The rows of W that have anchors are those with a strength.
+    """
+    for row in range(len(strengths)):
+        for j in range(row * state.k, (row + (strengths[row] > 0)) * state.k):
+            moved = pull[j] + fraction * (strengths[row] * w[j] - pull[j])
             state.theta[j] += moved - pull[j]
             pull[j] = moved
             state.w[j] = weight_at(state.theta[j], state.parameters, row)
