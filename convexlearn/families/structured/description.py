@@ -6,6 +6,7 @@ from convexlearn.compiler.description import Statement
 from convexlearn.families.kernel.family import REPRESENTER
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.families.structured.solvers.base import StructuredSolver
+from convexlearn.families.structured.solvers.interior_point import InteriorPoint
 from convexlearn.families.structured.solvers.through_messages import ThroughMessages
 from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.lowering import size_of
@@ -32,7 +33,7 @@ def rewrites_of(
             f"Messages turn the {_count(log_outputs)} {per_output}, one for each output, into "
             f"{parts:,} {per_part} on {messages:,} more variables."
         )
-        if not isinstance(solver, ThroughMessages):
+        if not isinstance(solver, ThroughMessages | InteriorPoint):
             step += " This route does not write them out."
         steps.append(step)
     steps += [f"Inference is by {structure.method}.", *solver.rewrites(problem)]

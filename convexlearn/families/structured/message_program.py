@@ -1,12 +1,17 @@
 """A structured problem as one conic program of polynomial size, and the way back to its outputs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.families.structured.loss_over_parts import LossOverParts, Polytope
-from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
+from convexlearn.families.structured.problem import (
+    AffineCuts,
+    StructuredProblem,
+    StructuredSolution,
+)
 from convexlearn.families.structured.structures.base import SparseEntries, StructuredOutputs
 from convexlearn.features.operators import Sparse
 from convexlearn.memory import shortage
@@ -34,27 +39,41 @@ class MessageProgram:
     problem: Problem
     polytope: Polytope
     parts: Indices
+    # The parts' scores, as linear functions of z and as affine ones of the weights.
+    usage: SparseMatrix
+    scores: AffineCuts
+
+    @cached_property
+    def owners(self) -> Indices:
+        """Each part's example."""
+        return _owners(self.polytope.balance, self.polytope.supply)
 
     def postsolve(self, solution: Solution) -> StructuredSolution:
         """Return a solution of the source, whose duals are one mixture of outputs per example."""
+        return StructuredSolution(solution.w, *self.mixture(solution.duals[0]), solution.duals[1:])
+
+    def mixture(self, alpha: Array) -> tuple[StructuredOutputs, Array]:
+        """Return a fractional output for each example, and its mass, from the loss's dual."""
         source = self.source
         balance, supply, truth, _ = self.polytope
-        alpha = solution.duals[0]
         masses = source.weight
         examples = np.arange(len(source.weight))
-        if source.kind == "hard":
+        if source.kind != "crf":
+            # The true output is left most of what it has, so that small duals keep their digits.
             on_true_parts = truth.multiply(np.maximum(-alpha, 0.0))
             masses = 2 * on_true_parts.max(axis=1).toarray().ravel() + 1e-30
-        owners = _owners(balance, supply)
+        if source.kind == "hinge":
+            masses = np.minimum(masses, source.weight + 1e-30)
+        owners = self.owners
         shares = np.maximum(alpha / masses[owners] + np.ones(len(masses)) @ truth, 0.0)
-        free = self.problem.blocks[0].operator.to_sparse()[:, np.flatnonzero(source.free)]
+        free = self.scores.slopes[:, np.flatnonzero(source.free)]
         free = free.multiply(masses[owners, None]).tocsr()
         # The mixture must lie in the polytope, and leave no slope on the unpenalised weights.
         sums = [np.ones(len(masses)) @ each for each in (supply, truth @ free)]
         shares = _projected(shares, [balance, free], sums)
         kept = shares > 0
         outputs = StructuredOutputs.of(examples, owners[kept], self.parts[kept], shares[kept])
-        return StructuredSolution(solution.w, outputs, masses, solution.duals[1:])
+        return outputs, masses
 
 
 def message_program(source: StructuredProblem) -> MessageProgram:
@@ -78,9 +97,9 @@ def message_program(source: StructuredProblem) -> MessageProgram:
     truth = SparseEntries(*places).matrix(structure.n_examples, len(parts))
     polytope = Polytope(balance[:, live], supply[:, live], truth, structure.cost(parts))
     usage = structure.usage(parts).matrix(len(parts), structure.n_cells + structure.n_shared)
-    return MessageProgram(
-        source, over_parts(source, polytope, *source.of_image(usage)), polytope, parts
-    )
+    scores = source.of_image(usage)
+    explicit = over_parts(source, polytope, *scores)
+    return MessageProgram(source, explicit, polytope, parts, usage, scores)
 
 
 def over_parts(

@@ -10,7 +10,9 @@ from convexlearn.families.structured.problem import StructuredProblem, Structure
 from convexlearn.families.structured.separable_penalty import separable_penalty
 from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.families.structured.solvers.cutting_planes import CuttingPlanes
+from convexlearn.families.structured.solvers.elimination import effort_of
 from convexlearn.families.structured.solvers.frank_wolfe import FrankWolfe
+from convexlearn.families.structured.solvers.interior_point import InteriorPoint
 from convexlearn.families.structured.solvers.lbfgs import LBFGS
 from convexlearn.families.structured.solvers.proximal import Proximal
 from convexlearn.families.structured.solvers.through_messages import ThroughMessages
@@ -22,14 +24,16 @@ from convexlearn.spec.sections import Solve
 # The most parts and weights on which Clarabel takes about a second, and about a minute.
 _SMALL = 20_000, 1000
 _BEARABLE = 200_000, 3000
+# The operations in each iteration with which the interior-point method takes a few minutes.
+_BEARABLE_FACTORISATION = 5e11
 
 # Up to this width a few dense cuts are quickly solved over.
 _NARROW = 2000
 
 
 def native_solvers() -> list[StructuredSolver]:
-    """Return the solvers that need no program with messages."""
-    return [LBFGS(), Proximal(), FrankWolfe(), CuttingPlanes()]
+    """Return the family's own solvers."""
+    return [LBFGS(), Proximal(), FrankWolfe(), CuttingPlanes(), InteriorPoint()]
 
 
 def in_preferred_order(
@@ -69,6 +73,8 @@ def _order(problem: StructuredProblem, able: Collection[str]) -> list[str]:
     order = ["frank_wolfe", "cutting_planes"]
     if is_bearable:
         order.insert(1, "clarabel")
+    if "interior_point" in able and effort_of(problem).operations <= _BEARABLE_FACTORISATION:
+        order.insert(1, "interior_point")
     # Frank-Wolfe is quick where every weight but the intercepts has a square on it.
     penalty = separable_penalty(problem)
     rows = slice(problem.n_coupled // problem.k, None)
