@@ -6,7 +6,8 @@ With g the loss's slope on the scores and SS′ its curvature, the step solves
 
 for any split e = St + rest. That system is symmetric, and as well conditioned as β allows. It is
 factorised while that is cheap, and otherwise solved by conjugate gradients, preconditioned by a
-Nyström approximation of K, which does not change the answer.
+Nyström approximation of K, which does not change the answer. A loss that couples each row's
+classes has its own system, in `among_classes.py`.
 
 An intercept is one more constant feature, with a light penalty on each step's change in it.
 """
@@ -17,8 +18,9 @@ import numpy as np
 
 from convexlearn.arrays import Array, row_squares
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.families.kernel.solvers.among_classes import ClassSystem
 from convexlearn.families.kernel.solvers.base import KernelSolver
-from convexlearn.features.gram import pivoted_cholesky
+from convexlearn.features.gram import GramFactor, pivoted_cholesky
 from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Curvature
 from convexlearn.functions.piecewise import as_quadratic
@@ -29,6 +31,8 @@ from convexlearn.solvers.budget import Budget
 _MOST_ITERATIONS = 200
 _MOST_PRODUCTS = 100
 _FEW_ROWS = 300
+# Far from the optimum the probabilities change so much that a step needs only this accuracy.
+_ROUGHEST_STEP = 0.2
 # The operations that the factorisations of one step may take.
 _CHEAP = 1.5e9
 
@@ -50,7 +54,7 @@ class KernelNewton(KernelSolver):
         start = self.start or problem.zero_solution()
         iterate = _Iterate(problem, start, budget)
         goal = 10 * tolerance
-        quadratic = as_quadratic(problem.loss_only.loss.function) is not None
+        quadratic = iterate.is_quadratic
         gain = 1.0
         idle = 0
         # A step leaves a thousandth of the intercept's error, and a small ridge should be exact.
@@ -58,7 +62,7 @@ class KernelNewton(KernelSolver):
         for _ in range(_MOST_ITERATIONS):
             with budget.abandoning():
                 for _ in range(3 if quadratic and is_small else 1):
-                    gain = iterate.step(1e-5 if quadratic else min(max(gain, 1e-4), 1e-2))
+                    gain = iterate.step(gain)
             budget.report(gain)
             budget.keep(lambda: next(iterate.solutions()))
             idle += gain < 1e-15
@@ -83,6 +87,7 @@ class _Iterate:
         self.b = start.w if self.loss_only.has_intercept else np.zeros(self.A.shape[1])
         self.systems = _NewtonSystems(problem, budget)
         self.damping = 1e-6
+        self.is_quadratic = as_quadratic(self.loss_only.loss.function) is not None
 
     def _entries(self, KA: Array, b: Array) -> Array:
         """Return the loss's argument at these scores and intercepts."""
@@ -111,8 +116,11 @@ class _Iterate:
         least = np.abs(slope) * (self.damping / self.loss_only.problem.score_unit)
         return self.loss_only.on_scores([np.maximum(curvature.diagonal, least)]), False
 
-    def step(self, accuracy: float) -> float:
-        """Take one step with a line search, and return the fraction of the objective removed."""
+    def step(self, gain: float) -> float:
+        """Take one step with a line search, and return the fraction of the objective removed.
+
+        The step is the more accurate, the smaller the `gain` of the one before.
+        """
         loss_only = self.loss_only
         beta = self.beta
         A = self.A
@@ -125,9 +133,13 @@ class _Iterate:
             mean_diagonal = float(self.gram.diagonal.mean())
             natural = 1e-6 * loss_only.problem.objective_unit / loss_only.problem.score_unit**2
             rho = 1e3 * (mean_diagonal + beta / max(D.sum(axis=0).min(), natural))
-        dA = self.systems.step(D, coupled, rho, g + beta * A, rho * A.sum(axis=0), accuracy)
+        if coupled:
+            dA, db = self.systems.step_among_classes(D, rho, g + beta * A, g.sum(axis=0), gain)
+        else:
+            accuracy = 1e-5 if self.is_quadratic else min(max(gain, 1e-4), 1e-2)
+            dA = self.systems.step(D, rho, g + beta * A, rho * A.sum(axis=0), accuracy)
+            db = rho * (A + dA).sum(axis=0)
         dKA = self.gram @ dA
-        db = rho * (A + dA).sum(axis=0)
         value = self._value(A, self.KA, self.b)
         length = 1.0
         size = loss_only.problem.size(value)
@@ -164,43 +176,58 @@ class _NewtonSystems:
         )
         self._most_rank = max(min(int(fitting), n), 1)
         self._rank = min(int(6 * n**0.5), self._most_rank)
-        self._factor: Array | None = None
+        self._factor: GramFactor | None = None
         self._kept: tuple[Array, float, Solve] | None = None
 
-    def step(
-        self, D: Array, coupled: bool, rho: float, e: Array, lead: Array, accuracy: float
-    ) -> Array:
+    def step_among_classes(
+        self, D: Array, rho: float, e: Array, on_intercepts: Array, gain: float
+    ) -> tuple[Array, Array]:
+        """Return the changes of A and of the intercepts, where each row's classes are coupled."""
+        if self._factor is None:
+            cheap = int((_CHEAP / (2 * D.shape[1])) ** (1 / 3))
+            self._rank = min(max(self._rank, cheap), self._most_rank)
+        system = ClassSystem(self.gram, self._nystroem_factor(), self.beta, D, rho)
+        accuracy = min(max(gain**0.5, 1e-4), _ROUGHEST_STEP)
+        dA, db, converged = system.step(e, on_intercepts, accuracy, _MOST_PRODUCTS)
+        if not converged:
+            self._raise_rank()
+        return dA, db
+
+    def _nystroem_factor(self) -> GramFactor:
+        if self._factor is None:
+            self._factor = pivoted_cholesky(self.gram, self._rank)
+        return self._factor
+
+    def _raise_rank(self) -> None:
+        if self._rank < self._most_rank:
+            self._rank = min(2 * self._rank, self._most_rank)
+            self._factor = None
+            self._kept = None
+
+    def step(self, D: Array, rho: float, e: Array, lead: Array, accuracy: float) -> Array:
         """Return the d that solves (βI + SS′(K + ρ))·d = −e − SS′·lead."""
         root = np.sqrt(D)
         beta = self.beta
-        unit = root / np.sqrt(D.sum(axis=1, keepdims=True) + 1e-300)
-
-        def projected(u: Array) -> Array:
-            return u - unit * np.sum(unit * u, axis=1, keepdims=True) if coupled else u
 
         def weighted_scores(d: Array) -> Array:
-            return projected(root * (self.gram @ d + rho * d.sum(axis=0)))
+            return root * (self.gram @ d + rho * d.sum(axis=0))
 
         # Where the curvature hardly counts, dividing by its root would only swamp the other rows.
         rest = np.where(D * (self.gram.diagonal[:, None] + 1e-3 * rho) <= 1e-6 * beta, e, 0.0)
-        if coupled:
-            rest[np.arange(len(D)), D.argmax(axis=1)] -= rest.sum(axis=1) - e.sum(axis=1)
         t = (e - rest) / np.where(root > 0, root, np.inf) + root * lead
-        right = weighted_scores(rest / beta) - projected(t)
+        right = weighted_scores(rest / beta) - t
         inverse = self._preconditioner(D, rho)
         # The preconditioner's norm ignores the large part that the constant feature adds.
         u, _, converged = conjugate_gradients(
             lambda u: beta * u + weighted_scores(root * u),
-            lambda r: projected(inverse(r)),
+            inverse,
             right,
             accuracy,
             _MOST_PRODUCTS,
             lambda: self.budget.spent,
         )
-        if not converged and self._rank < self._most_rank:
-            self._rank = min(2 * self._rank, self._most_rank)
-            self._factor = None
-            self._kept = None
+        if not converged:
+            self._raise_rank()
         return root * u - rest / beta
 
     def _preconditioner(self, D: Array, rho: float) -> Solve:
@@ -240,9 +267,7 @@ class _NewtonSystems:
 
     def _nystroem(self, D: Array, rho: float) -> Solve:
         """Return a solve by the Woodbury identity, with what the factor misses of K's diagonal."""
-        if self._factor is None:
-            self._factor = pivoted_cholesky(self.gram, self._rank).matrix
-        L = self._factor
+        L = self._nystroem_factor().matrix
         missed = np.maximum(self.gram.diagonal - row_squares(L), 0.0)
         inverse = 1 / (self.beta + D * missed[:, None])
         root = np.sqrt(D)
