@@ -29,6 +29,8 @@ _IDLE_VISITS = 2
 # Moving the usual mass of an item in doubt changes its scores by at most this many mistakes' Δ. A
 # longer step slows the passes, and a shorter one the anchors.
 _STEP_IN_MISTAKES = 2.0
+# Under `l1` alone the anchors' pace sets how far the dual point is from feasible.
+_STEP_IN_MISTAKES_WITHOUT_SQUARE = 5.0
 # The step stands while it is within this factor of that, and changes by at most the second.
 _STEP_SLACK = 1.5
 _MOST_STEP_CHANGE = 3.0
@@ -70,7 +72,9 @@ class MarginalDual(HingeDual):
 
     def _step_for(self, cost: float) -> float:
         """Return the longest step, where an item in doubt has this much Δ times mass."""
-        return _STEP_IN_MISTAKES * self._mistake**2 / (cost * (1 + self._squares.sum()))
+        has_square = np.count_nonzero(self.penalty.l2 == 0) <= 1
+        mistakes = _STEP_IN_MISTAKES if has_square else _STEP_IN_MISTAKES_WITHOUT_SQUARE
+        return mistakes * self._mistake**2 / (cost * (1 + self._squares.sum()))
 
     def _adapt_step(self) -> None:
         """Fit the step to the masses, which are tiny where the examples are nearly separable."""
