@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, dense
+from convexlearn.arrays import Array, dense
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.certificate.denominator import denominator_of
 from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound
@@ -23,6 +23,7 @@ from convexlearn.families.structured.problem import (
     StructuredProblem,
     StructuredSolution,
 )
+from convexlearn.families.structured.structures.base import StructuredOutputs
 from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import cholesky
@@ -114,7 +115,7 @@ def _mixture(
     weight = 2 * used.astype(float) if problem.kind == "hard" else problem.weight
     masses *= (weight / np.maximum(used, weight + 1e-300))[outputs.examples]
     cuts = problem.cuts(outputs)
-    balanced = _balanced(problem, cuts, outputs.examples, masses, weight)
+    balanced = _balanced(problem, cuts, outputs, masses, weight)
     if balanced is None:
         return solution._replace(outputs=outputs, masses=masses), None
     cut = _summed(problem, cuts, balanced, image)
@@ -131,12 +132,16 @@ def _summed(problem: SummedProblem, cuts: AffineCuts, masses: Array, image: Arra
 
 
 def _balanced(
-    problem: StructuredProblem, cuts: AffineCuts, groups: Indices, masses: Array, weight: Array
+    problem: StructuredProblem,
+    cuts: AffineCuts,
+    outputs: StructuredOutputs,
+    masses: Array,
+    weight: Array,
 ) -> Array | None:
     """Return nearby masses with no slope on the unpenalised weights, or None on failure.
 
-    They add up to at most each group's weight. Each changes in proportion to itself, and so does
-    the weight that its group has left.
+    They add up to at most each example's weight. Each changes in proportion to itself, and so does
+    the weight that its example has left.
     """
     from scipy import sparse
 
@@ -144,9 +149,13 @@ def _balanced(
         return masses
     slopes = cuts.slopes[:, np.flatnonzero(problem.free)]
     slopes = sparse.csr_array(slopes[:, np.flatnonzero(np.ones(len(masses)) @ abs(slopes))])
+    groups = outputs.examples
+    # A fractional output's slope is a sum of shares that may cancel, but keeps their rounding.
+    fractions = np.bincount(outputs.owners, outputs.shares * (outputs.shares < 1), len(masses))
     for _ in range(12):
         residual = masses @ slopes
-        if (np.abs(residual) <= ROUNDING * np.max(masses @ abs(slopes), initial=0.0)).all():
+        size = np.max(masses @ abs(slopes), initial=masses @ fractions)
+        if (np.abs(residual) <= ROUNDING * size).all():
             return masses
         if slopes.shape[1] > MOST_FREE:
             break

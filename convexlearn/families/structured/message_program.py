@@ -19,6 +19,8 @@ from convexlearn.problem.terms import Problem, Solution, Term
 
 # Bytes for each part while the program is built and solved.
 _BYTES_PER_PART = 2000
+# Dividing by a smaller fraction of an example's weight would magnify the solver's residuals.
+_LEAST_MASS = 1e-4
 
 
 def why_no_conic_form(problem: StructuredProblem) -> str | None:
@@ -63,7 +65,7 @@ class MessageProgram:
             on_true_parts = truth.multiply(np.maximum(-alpha, 0.0))
             masses = 2 * on_true_parts.max(axis=1).toarray().ravel() + 1e-30
         if source.kind == "hinge":
-            masses = np.minimum(masses, source.weight + 1e-30)
+            masses = np.clip(masses, _LEAST_MASS * source.weight, source.weight + 1e-30)
         owners = self.owners
         shares = np.maximum(alpha / masses[owners] + np.ones(len(masses)) @ truth, 0.0)
         free = self.scores.slopes[:, np.flatnonzero(source.free)]

@@ -51,6 +51,25 @@ def test_the_hinge_reaches_the_optimum_over_all_outputs(name, regularizer, solve
         assert cl.compile(spec, case.frame).verify(tmp_path / "m.zip").status == "optimal", solver
 
 
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("regularizer", ["l2", "l1", None])
+@pytest.mark.grid
+def test_the_interior_point_method_reaches_the_optimum_over_all_outputs(name, regularizer):
+    case = CASES[name]()
+    expected = written_out(case.examples, "hinge", regularizer, case.signed)[0]
+    agrees(spec_for(case, regularizer=regularizer, solver="interior_point"), case, expected)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.grid
+def test_frank_wolfe_closes_its_gap_under_l1_alone(name):
+    case = CASES[name]()
+    expected = written_out(case.examples, "hinge", "l1", case.signed)[0]
+    spec = spec_for(case, regularizer="l1", solver="frank_wolfe", tolerance=1e-4)
+    result = fit(spec, case.frame).result
+    assert result.lower_bound - 1e-7 <= expected <= result.objective + 1e-7
+
+
 def test_frank_wolfe_converges_where_most_weights_rest_on_their_bound():
     case = CASES["associative_grid"]()
     expected = written_out(case.examples, "hinge", "elastic_net", case.signed)[0]

@@ -103,6 +103,11 @@ class BlockDual(HingeDual):
                 self.add_to_mean(number + 1)
         return gap
 
+    def _stretch_steps(self, factor: float) -> None:
+        super()._stretch_steps(factor)
+        for shard in self.shards:
+            shard.scale_products(factor)
+
     def _masses(self) -> Array:
         return np.concatenate([shard.masses for shard in self.shards])
 
@@ -271,6 +276,10 @@ class Shard:
         order, least = self.dual.blocks_to_visit(self.cached_gaps, number)
         sweeps.sweep(self._cache, state, self.cached_gaps, least, order, self.dual.has_barrier)
         return float(self.cached_gaps.sum())
+
+    def scale_products(self, factor: float) -> None:
+        """Scale the slopes' inner products, as the steps of all the weights have been."""
+        self._cache.products[:] *= factor
 
     def in_use(self) -> tuple[StructuredOutputs, Array]:
         """Return the outputs that have mass, other than the true ones, and their masses."""

@@ -27,6 +27,9 @@ _MOST_PROXIMAL_PASSES = 100
 # problem about them, and at the whole way the two fall into a cycle.
 _FOLLOWING = 0.5
 _LEAST_FOLLOWING = 0.05
+# Steps are doubled where the dual point's infeasibility is this many times the rest of the gap.
+_IMBALANCE = 5
+_MOST_STRETCH = 2**12
 
 
 class HingeDual(ABC):
@@ -54,6 +57,10 @@ class HingeDual(ABC):
         # What the anchors add to the state's θ.
         self._pull = np.zeros(width)
         self._following = _FOLLOWING
+        # The factor on all the steps of a linear program, and the two parts of its latest gap.
+        self._stretch = 1.0
+        self._gap_about_anchors = 0.0
+        self._gap_of_excess = 0.0
         self._rounds = 0
         self._sum = np.zeros(width + problem.n_coupled)
         self._sum_of_weights = 0.0
@@ -93,7 +100,8 @@ class HingeDual(ABC):
         problem = self.problem
         rate = self.penalty.rate[:, 0]
         own = np.where(rate > 0, rate**2 / 2, self.penalty.l2[:, 0])
-        curvature = self._raised(own, longest)
+        self._longest = longest
+        curvature = self._raised(own, longest) / self._stretch
         # The strength of the square about the anchor, for each row of W.
         self._proximal = curvature - own
         self._proximal[: problem.n_coupled // problem.k] = 0.0
@@ -145,6 +153,7 @@ class HingeDual(ABC):
         """Pass over the working set, until the gap over it is down to `enough`."""
         self._rounds += 1
         if self.is_proximal:
+            self._balance()
             passes = min(_MORE_PASSES * self._rounds, max(passes, _MOST_PROXIMAL_PASSES))
             self._follow_anchors(passes, budget)
         else:
@@ -154,6 +163,24 @@ class HingeDual(ABC):
                     break
             self._settle_as_it_stands()
         self.update_mean()
+
+    def _balance(self) -> None:
+        """Lengthen a linear program's steps while the anchors' pace is what holds its gap open."""
+        if self.penalty.l2.any():
+            return
+        if self._gap_of_excess > _IMBALANCE * self._gap_about_anchors:
+            factor = 2.0
+        elif self._gap_of_excess < self._gap_about_anchors / 2:
+            factor = 0.5
+        else:
+            return
+        if 1 <= self._stretch * factor <= _MOST_STRETCH:
+            self._stretch_steps(factor)
+
+    def _stretch_steps(self, factor: float) -> None:
+        """Multiply the step of every weight by this factor."""
+        self._stretch *= factor
+        self._limit_step(self._longest)
 
     def _settle_as_it_stands(self) -> None:
         """Take the latest dual point as the one to be certified."""
@@ -223,7 +250,9 @@ class HingeDual(ABC):
         gap += abs(rise - float(self.theta @ (self.mean - touching)[:width]))
         # The certificate shrinks the whole dual point until it is feasible.
         excess = on_rows.excess(theta[rows])
-        gap += (loss + penalty) * excess / (1 + excess)
+        self._gap_about_anchors = gap
+        self._gap_of_excess = (loss + penalty) * excess / (1 + excess)
+        gap += self._gap_of_excess
         return gap, gap / max(loss + penalty, 1e-7 * problem.reference)
 
     def solution(self) -> StructuredSolution:

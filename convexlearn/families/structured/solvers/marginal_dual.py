@@ -67,8 +67,7 @@ class MarginalDual(HingeDual):
         everything = np.ones(structure.n_examples)
         self._rebuild(marginals_of(structure, self._forest, structure.truth, everything))
         self._mistake = problem.reference / problem.weight_of_items
-        self._step = self._step_for(self._mistake * float(problem.weight.mean()))
-        self._limit_step(self._step)
+        self._limit_step(self._step_for(self._mistake * float(problem.weight.mean())))
 
     def _step_for(self, cost: float) -> float:
         """Return the longest step, where an item in doubt has this much Δ times mass."""
@@ -81,10 +80,10 @@ class MarginalDual(HingeDual):
         costs = np.add.reduceat(self._costs(), self._lattice.block_ends[:-1])
         if not costs @ costs > 0:
             return
-        ratio = self._step_for(costs @ costs / costs.sum()) / self._step
+        ratio = self._step_for(costs @ costs / costs.sum()) / self._longest
         if not 1 / _STEP_SLACK < ratio < _STEP_SLACK:
-            self._step *= min(max(ratio, 1 / _MOST_STEP_CHANGE), _MOST_STEP_CHANGE)
-            self._limit_step(self._step)
+            change = min(max(ratio, 1 / _MOST_STEP_CHANGE), _MOST_STEP_CHANGE)
+            self._limit_step(change * self._longest)
 
     def improve(self, passes: int, enough: float, budget: Budget) -> None:
         if self._rounds >= _ROUNDS_BEFORE_ADAPTING:
