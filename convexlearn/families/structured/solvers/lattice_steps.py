@@ -3,6 +3,10 @@
 A visit to a segment finds its best labelling, and the worst one among the marginals in use (Garber
 and Meshi 2016). Each connected piece on which the two differ is a direction of its own, along which
 mass moves from the worst to the best by a line search.
+
+A step is no longer than the least share on its piece, so on a long one tiny shares would stop them
+all. The worst labelling therefore pays a *barrier* over each share, and takes a small one only if
+that holds enough of the gap.
 """
 
 from typing import NamedTuple
@@ -48,6 +52,8 @@ class Workspace(NamedTuple):
     """Room for one segment, counted from its first entry, label and node."""
 
     scores: Array
+    # What the entries count for in the worst labelling.
+    away_scores: Array
     # For each label, the highest score below it and the lowest in use.
     highest: Array
     lowest: Array
@@ -96,7 +102,7 @@ def _score(
 
 
 @inlined
-def _pass_up(lattice: Lattice, first: int, last: int, work: Workspace) -> float:
+def _pass_up(lattice: Lattice, first: int, last: int, barrier: float, work: Workspace) -> float:
     """Send the highest and the lowest scores from the leaves up, and return the highest of all."""
     origin = lattice.block_ends[first]
     ends = lattice.label_ends
@@ -114,7 +120,9 @@ def _pass_up(lattice: Lattice, first: int, last: int, work: Workspace) -> float:
             for column in range(size):
                 score = work.scores[row + column - origin]
                 high = max(high, score + work.highest[own + column])
-                in_use = score if lattice.shares[row + column] > 0 else np.inf
+                share = lattice.shares[row + column]
+                in_use = score + barrier / share if share > 0 else np.inf
+                work.away_scores[row + column - origin] = in_use
                 low = min(low, in_use + work.lowest[own + column])
             if node > first:
                 work.highest[above] += high
@@ -151,8 +159,8 @@ def _pass_down(lattice: Lattice, first: int, last: int, work: Workspace) -> None
             if score > high:
                 high = score
                 best = column
-            score = work.scores[away + column - origin] + work.lowest[own + column]
-            if lattice.shares[away + column] > 0 and score < low:
+            score = work.away_scores[away + column - origin] + work.lowest[own + column]
+            if score < low:
                 low = score
                 worst = column
         work.toward_column[at] = best
@@ -271,7 +279,7 @@ def _move(
 def workspace(lattice: Lattice) -> Workspace:
     """Return room for the largest segment of a lattice."""
     size = np.diff(lattice.block_ends[lattice.segment_ends]).max(initial=0)
-    return Workspace(*np.empty((3, size)), *np.empty((5, size), np.intp))
+    return Workspace(*np.empty((4, size)), *np.empty((5, size), np.intp))
 
 
 @step
@@ -282,12 +290,14 @@ def _visit(
     work: Workspace,
     segment: int,
     least: float,
+    barrier: float,
 ) -> float:
     """Return a segment's gap, and take steps in it if that is above `least`."""
     first = lattice.segment_ends[segment]
     last = lattice.segment_ends[segment + 1]
     mean = _score(lattice, scoring, state, first, last, work)
-    gap = scoring.weights[first] * max(_pass_up(lattice, first, last, work) - mean, 0.0)
+    barrier /= scoring.weights[first] * (last - first) + 1e-300
+    gap = scoring.weights[first] * max(_pass_up(lattice, first, last, barrier, work) - mean, 0.0)
     if gap <= least:
         return gap
     _pass_down(lattice, first, last, work)
@@ -308,7 +318,13 @@ def sweep(
     gaps: Array,
     least: float,
     order: Indices,
+    barrier: float,
 ) -> None:
-    """Visit these segments, note each one's gap, and improve those above `least`."""
+    """Visit these segments, note each one's gap, and improve those above `least`.
+
+    The `barrier` is a fraction of a segment's last gap for each of its nodes.
+    """
     for segment in order:
-        gaps[segment] = _visit(lattice, scoring, state, work, segment, least)
+        gaps[segment] = _visit(
+            lattice, scoring, state, work, segment, least, barrier * gaps[segment]
+        )

@@ -42,6 +42,9 @@ _OUTPUTS_PER_FREE_WEIGHT = 32
 _MOST_OUTPUTS = 64
 # An interior-point method leaves less than this share on the parts that are not in use.
 _TRACE = 1e-4
+# The barriers on small shares, as fractions of a segment's gap for each of its nodes. The passes
+# take them in turn, so that long steps are not all that is tried.
+_BARRIERS = 0.3, 0.03, 0.003
 
 
 class MarginalDual(HingeDual):
@@ -169,8 +172,16 @@ class MarginalDual(HingeDual):
     def _sweep(self, number: int) -> float:
         if len(self._gaps):
             order, least = self.blocks_to_visit(self._gaps, number)
+            barrier = _BARRIERS[number % len(_BARRIERS)]
             lattice_steps.sweep(
-                self._lattice, self._scoring, self.state, self._workspace, self._gaps, least, order
+                self._lattice,
+                self._scoring,
+                self.state,
+                self._workspace,
+                self._gaps,
+                least,
+                order,
+                barrier,
             )
         self.add_to_mean(number + 1)
         return float(self._gaps.sum())
