@@ -30,6 +30,8 @@ _LEAST_FOLLOWING = 0.05
 # Steps are doubled where the dual point's infeasibility is this many times the rest of the gap.
 _IMBALANCE = 5
 _MOST_STRETCH = 2**12
+# Anchors rule out the sampling of blocks, so they must shorten a step by this factor to pay.
+_WORTH_ANCHORS = 2
 
 
 class HingeDual(ABC):
@@ -96,7 +98,7 @@ class HingeDual(ABC):
         """Return the dual point's outputs and their masses."""
 
     def _limit_step(self, longest: float) -> None:
-        """Anchor the rows of W whose own curvature gives a longer step, or none, where they are."""
+        """Anchor the rows of W whose own curvature gives a far longer step, or none, where they are."""
         problem = self.problem
         rate = self.penalty.rate[:, 0]
         own = np.where(rate > 0, rate**2 / 2, self.penalty.l2[:, 0])
@@ -116,13 +118,13 @@ class HingeDual(ABC):
         sweeps.refresh(self.state, problem.n_coupled)
 
     def _raised(self, curvature: Array, longest: float) -> Array:
-        """Return the rows' curvatures, raised so that no step is longer than this.
+        """Return the rows' curvatures, raised to give this step where theirs is much longer.
 
         The intercepts, and any rows that are left with none, take a step of about what all the
         other weights give to a score.
         """
         problem = self.problem
-        raised = np.maximum(curvature, 1 / longest)
+        raised = np.where(curvature * _WORTH_ANCHORS < 1 / longest, 1 / longest, curvature)
         if np.count_nonzero(curvature == 0) == 1:
             raised[curvature == 0] = 0.0
         is_flat = raised == 0
