@@ -154,7 +154,7 @@ def _balanced(
     fractions = np.bincount(outputs.owners, outputs.shares * (outputs.shares < 1), len(masses))
     for _ in range(12):
         residual = masses @ slopes
-        size = np.max(masses @ abs(slopes), initial=masses @ fractions)
+        size = np.max(masses @ abs(slopes), initial=float(masses @ fractions))
         if (np.abs(residual) <= ROUNDING * size).all():
             return masses
         if slopes.shape[1] > MOST_FREE:

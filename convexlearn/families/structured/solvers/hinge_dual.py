@@ -98,7 +98,7 @@ class HingeDual(ABC):
         """Return the dual point's outputs and their masses."""
 
     def _limit_step(self, longest: float) -> None:
-        """Anchor the rows of W whose own curvature gives a far longer step, or none, where they are."""
+        """Anchor the rows of W that have no curvature, or so little that their step is too long."""
         problem = self.problem
         rate = self.penalty.rate[:, 0]
         own = np.where(rate > 0, rate**2 / 2, self.penalty.l2[:, 0])
