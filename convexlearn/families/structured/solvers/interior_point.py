@@ -28,6 +28,8 @@ from convexlearn.problem.normal import Solve, conjugate_gradients
 from convexlearn.solvers.budget import Budget
 
 _MOST_ITERATIONS = 100
+# The slacks begin at this fraction of one mistake's Δ. Longer ones take iterations to shrink.
+_FIRST_SLACK = 0.1
 # Below this relative gap rounding errors steer the steps.
 _SMALLEST_GAP = 1e-12
 # Down to this fraction of the tolerance, only a point with exact zeros is offered.
@@ -132,7 +134,7 @@ class _Iterate:
         self._constant = -float(on_truth @ shift)
         self.x = np.zeros(len(self.q))
         mistake = problem.reference / problem.weight_of_items
-        self.s = np.full(len(self.h), mistake)
+        self.s = np.full(len(self.h), _FIRST_SLACK * mistake)
         self.u = np.full(len(self.h), problem.weight.mean())
         self._infeasibility = 1.0
 
