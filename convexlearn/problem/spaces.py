@@ -30,8 +30,8 @@ OPERATIONS_PER_SECOND = 3e10
 _PER_ENTRY = 400
 # Up to this width a dense factor costs no more than the sparse ways around it.
 _CHEAPLY_DENSE = 400
-# A sparse factor is slow where it is dense, so it takes at most this many columns beside the levels,
-# and this many long rows.
+# A sparse factor is slow where it is dense, so it takes at most this many columns beside the
+# levels, and this many long rows.
 _WIDEST_BORDER = 300
 _MOST_LONG_ROWS = 50
 # Assembling and factorising a sparse matrix runs this many times slower than BLAS.

@@ -30,7 +30,7 @@ _ROUNDS_ALLOWED = 3
 # On ill-conditioned data a working set is quicker than this many gradient steps, which each visit
 # every feature.
 _STEPS_BEFORE_WORKING_SET = 1000
-# A working set that costs more than this many gradient steps is no match for the primal-dual method.
+# A working set that costs over this many gradient steps is no match for the primal-dual method.
 _STEPS_BEFORE_PRIMAL_DUAL = 200
 # Saving part of this many seconds is not worth loading compiled code for.
 _QUICK = 0.03

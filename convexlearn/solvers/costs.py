@@ -8,10 +8,10 @@ import math
 
 from convexlearn.features.operators import Sparse
 from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.spaces import (
     OPERATIONS_PER_SECOND,
     seconds_to_solve,
-    space_of,
     space_with_cones,
 )
 from convexlearn.problem.terms import Problem
@@ -29,6 +29,8 @@ _STEPS_PER_ITERATION = 5
 _INTERIOR_POINT_ITERATIONS = 16
 # Newton's method needs this many quadratic models of a loss that is not piecewise.
 _MODELS = 5
+# It beats the interior-point method from this many full rows for each column on.
+_ROWS_FOR_NEWTON = 4
 
 
 def gradient_step(problem: Problem) -> float:
@@ -62,10 +64,17 @@ def sweep(problem: Problem) -> float:
 def factorising(problem: Problem) -> float:
     """Return the seconds of the interior-point method, or of Newton's method around it."""
     each = iteration(problem)
-    if problem.loss.needs in (frozenset(), {"quadratic"}) or not problem.loss.smooth:
+    if not prefers_newton(problem):
         return _INTERIOR_POINT_ITERATIONS * each
-    if problem.n_rows <= problem.width or space_of(problem) != "columns":
-        return _MODELS * _INTERIOR_POINT_ITERATIONS * each
-    # Each model is compressed to as many rows as there are columns.
     compressed = _STEPS_PER_ITERATION * _STEP_OVERHEAD + each * problem.width / problem.n_rows
     return _MODELS * (each + _INTERIOR_POINT_ITERATIONS * compressed)
+
+
+def prefers_newton(problem: Problem) -> bool:
+    """Return whether a curved loss has so many rows that Newton's few passes over them pay.
+
+    Each of its models is compressed to as many rows as there are columns, and solved on its own.
+    """
+    is_curved = problem.loss.smooth and not isinstance(problem.loss, Piecewise)
+    stored = sum(block.operator.n_stored for block in problem.blocks)
+    return is_curved and stored >= _ROWS_FOR_NEWTON * problem.width**2

@@ -20,7 +20,7 @@ from convexlearn.problem.spaces import LARGEST_FACTOR, space_of
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import LazyRoutes, ProblemSolver, Solver
-from convexlearn.solvers.costs import COMPILED_VISIT
+from convexlearn.solvers.costs import COMPILED_VISIT, prefers_newton
 from convexlearn.solvers.registry import CONIC, DISTRIBUTED_SOLVERS, NATIVE, SOLVERS
 from convexlearn.spec.sections import Solve
 
@@ -193,7 +193,11 @@ def _generalists(problem: Problem, already_chosen: set[str]) -> list[ProblemSolv
         inner = newton.inner(problem).name
         is_tall = problem.n_rows >= 4 * problem.width
         is_quadratic = as_quadratic(problem.loss) is not None
-        if inner == "least_squares" and is_tall and not is_quadratic:
+        is_smooth = inner == "least_squares"
+        is_piecewise = isinstance(problem.loss, Piecewise)
+        if prefers_newton(problem) or (
+            is_smooth and not is_quadratic and (is_tall or not is_piecewise)
+        ):
             routes = {"newton": newton} | routes
         is_conic = inner not in ("least_squares", "interior_point")
         if is_conic and (is_quadratic or not is_tall or is_matrix(problem)):

@@ -16,6 +16,7 @@ from solvers_bench.methods import constrained, ours, through_cvxpy
 from solvers_bench.methods.base import Method
 from solvers_bench.problems.cliffs import cliffs
 from solvers_bench.problems.drawn import SHAPES, Combination, draw
+from solvers_bench.suites import max_margin
 
 # No route or threshold may be tuned on these. Lower seeds are for that.
 HELD_OUT_SEEDS = range(10_000, 10_150)
@@ -95,7 +96,7 @@ def combinations(benchmark: BenchmarkRun) -> Report:
     """
     settings = benchmark.settings
     fixed = cliffs()
-    names = [each.problem.name for each in fixed]
+    names = [*(each.problem.name for each in fixed), *max_margin.NAMES]
     words = [word for word in settings.only if not word.isdecimal()]
     check_names(words, dict.fromkeys([*names, "fixed", "drawn"]))
     only = settings.only or ("fixed", "drawn")
@@ -105,6 +106,9 @@ def combinations(benchmark: BenchmarkRun) -> Report:
     for each in fixed:
         if "fixed" in only or each.problem.name in only:
             report.table.append(_measure(benchmark, each, specialists, report).row())
+    if "fixed" in only or set(only) & set(max_margin.NAMES):
+        wanted = replace(settings, only=()) if "fixed" in only else settings
+        report.table += max_margin.max_margin_rows(wanted)
     seeds = HELD_OUT_SEEDS if "drawn" in only else [int(w) for w in only if w.isdecimal()]
     solvers = [each for each in peers if each.group == "cvxpy"]
     drawn = [_measure(benchmark, draw(seed), solvers, report) for seed in seeds]

@@ -68,3 +68,20 @@ def test_classes_that_a_chains_sum_separates_are_unbounded(regularizer):
     assert fit(spec, X, y).result.objective == pytest.approx(
         Oracle(spec, X, 2.0 * y - 1).solve(), rel=1e-6
     )
+
+
+def test_a_sum_that_cancels_along_a_chain_limits_nothing():
+    names = [f"x{j}" for j in range(13)]
+    terms = dict(zip(names, [1] * 6 + [-1] * 6 + [1], strict=True))
+    spec = {
+        "loss": "logistic",
+        "intercept": False,
+        "regularizer": {"type": "total_variation", "features": names[:12]},
+        "constraints": [
+            {"type": "bounds", "lower": 0},
+            {"type": "linear", "terms": terms, "at_most": 1},
+        ],
+    }
+    X = np.random.default_rng(0).normal(size=(60, 13))
+    with pytest.raises(cl.UnboundedError):
+        cl.solve(spec, X, X[:, :12].sum(axis=1) > 0)

@@ -263,10 +263,6 @@ def test_a_checkpoint_holds_the_point_alone(tmp_path, loss):
         ({"loss": "exact"}, "constraint on every row"),
         ({"loss": {"type": "quantile", "tau": [0.1, 0.9]}}, "one output"),
         ({"loss": "absolute", "regularizer": "linf"}, "largest absolute value"),
-        (
-            {"loss": "absolute", "regularizer": {"type": "relative_entropy", "prior": "laplace"}},
-            "not piecewise",
-        ),
         ({"loss": "huber", "solve": {"solver": "clarabel"}}, "sums over the rows"),
         ({"loss": "huber", "solve": {"solver": "newton", "form": "dual"}}, "no dual form"),
     ],

@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 import convexlearn as cl
+from convexlearn.problem.spaces import space_with_cones
 from tests.support.cases import data_for, fit
 from tests.support.cvxpy_check import check
 
@@ -38,7 +39,7 @@ def penalties(p):
 
 @pytest.mark.parametrize("shape", [(60, 12), (24, 420)], ids=["tall", "wide"])
 @pytest.mark.parametrize("name", penalties(8))
-@pytest.mark.parametrize("loss", ["absolute", "hinge", "huber"])
+@pytest.mark.parametrize("loss", ["absolute", "hinge", "huber", "logistic"])
 @pytest.mark.grid
 def test_it_reaches_the_optimum(loss, name, shape):
     X, y = data_for(loss, 1, *shape)
@@ -47,7 +48,7 @@ def test_it_reaches_the_optimum(loss, name, shape):
     check(spec, X, y, ["interior_point"], sparse.csr_array(X) if loss == "hinge" else X)
 
 
-@pytest.mark.parametrize("shape", [(60, 12), (24, 50)], ids=["tall", "wide"])
+@pytest.mark.parametrize("shape", [(60, 12), (24, 50), (24, 450)])
 def test_the_loss_may_be_a_cone(shape):
     spec = {"loss": "residual_norm", "regularizer": ["l1", "total_variation"]}
     check(spec, *data_for("squared", 2, *shape), ["interior_point"])
@@ -91,12 +92,44 @@ def test_fixed_effects_are_each_levels_median():
     assert model.predict(frame) == pytest.approx(medians, abs=1e-5)
 
 
-@pytest.mark.parametrize("regularizer", [[], "l1", "l2"])
-def test_levels_beside_numbers_and_another_category(regularizer):
+@pytest.mark.parametrize(
+    ("keys", "space"),
+    [
+        ({}, "levels"),
+        ({"regularizer": "l1"}, "levels"),
+        ({"regularizer": "l2"}, "levels"),
+        ({"regularizer": "total_variation"}, "sparse"),
+        ({"regularizer": {"type": "group_l2", "groups": groups(454, 5, 3)}}, "sparse"),
+        ({"constraints": ball("l2", 5)}, "sparse"),
+        ({"regularizer": "l1", "constraints": {"type": "simplex"}}, "sparse"),
+    ],
+)
+def test_levels_beside_numbers_and_another_category(keys, space):
     random = np.random.default_rng(1)
     firms, years = np.arange(1350) % 450, random.integers(4, size=1350)
     numbers = random.normal(size=(1350, 2))
     X = np.hstack([numbers[:, :1], np.eye(450)[firms, 1:], np.eye(4)[years, 1:], numbers[:, 1:]])
     y = numbers.sum(axis=1) + random.normal(size=450)[firms] + random.standard_t(3, 1350)
-    spec = {"loss": {"type": "quantile", "tau": 0.7}, "regularizer": regularizer}
+    spec = {"loss": {"type": "quantile", "tau": 0.7}, **keys}
+    assert space_with_cones(cl.compile(spec, sparse.csr_array(X), y)._task.problem) == space
     check(spec, X, y, ["interior_point"], sparse.csr_array(X))
+
+
+def test_levels_that_separate_the_classes_are_certified():
+    random = np.random.default_rng(0)
+    levels, numbers = random.integers(600, size=2000), random.normal(size=(2000, 8))
+    X = sparse.hstack([sparse.eye_array(600, format="csr")[levels], numbers], format="csr")
+    y = (levels > 300) + numbers[:, 0] + random.normal(size=2000) > 0.5
+    limit = {"type": "linear", "terms": {f"x{j}": 1 for j in range(40)}, "at_most": 0.1}
+    fit({"loss": "squared_hinge", "constraints": limit}, X, y, solver="interior_point")
+
+
+@pytest.mark.parametrize("solver", ["interior_point", "clarabel"])
+def test_the_price_of_an_empty_ball_beside_l1_is_the_derivative(solver):
+    X, y = data_for("squared", 0, 40, 6)
+    spec = {"loss": "squared", "regularizer": cl.L1(5), "constraints": ball("l2", 0)}
+    gradient = X.T @ (y - y.mean())
+    expected = -np.linalg.norm(np.maximum(np.abs(gradient) - 5, 0))
+    assert fit(spec, X, y, solver=solver).result.duals.constraints[0].price == pytest.approx(
+        expected
+    )

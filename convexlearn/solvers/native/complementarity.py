@@ -191,6 +191,7 @@ class OptimalitySums(NamedTuple):
 
     value: float
     products: float
+    # What is due to equations that are not met: constraints, and a smooth term's u = slope.
     equality_error: float
 
 

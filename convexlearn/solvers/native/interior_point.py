@@ -1,7 +1,7 @@
-"""Mehrotra's predictor-corrector method for piecewise linear-quadratic terms and norms.
+"""Mehrotra's predictor-corrector method for piecewise and smooth terms, and norms of vectors.
 
-Each term eliminates its own per-entry variables and cones (see `complementarity` and `norm_state`),
-so an iteration is one weighted Gram matrix, one Cholesky factorisation of size min(n, p), and four
+Each term eliminates its own variables (see `complementarity`, `norm_state` and `curve_state`), so
+an iteration is one weighted Gram matrix, one Cholesky factorisation of size min(n, p), and four
 products with the data.
 On tall data, later iterations visit only the rows that are still near a kink (see `settled_rows`).
 Where workers hold the rows, one remote state stands for all of their blocks (see `remote`).
@@ -30,6 +30,7 @@ from convexlearn.rewrite.epigraph import lift_maxima
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, OptimalitySums, TermState
+from convexlearn.solvers.native.curve_state import CurveState
 from convexlearn.solvers.native.norm_state import NormState
 from convexlearn.solvers.native.settled_rows import SettledRows, settle, undecided
 from convexlearn.solvers.native.simplex_state import SimplexState
@@ -55,23 +56,21 @@ T = TypeVar("T")
 
 
 class InteriorPoint(ProblemSolver):
-    """The primal-dual interior-point method, for LPs, QPs and second-order cone programs."""
+    """The primal-dual interior-point method, for LPs, QPs, SOCPs and smooth losses."""
 
     name = "interior_point"
     # It iterates on both at once.
     forms = ("primal", "dual")
-    rationale = (
-        "every term is piecewise linear-quadratic or a norm, so the per-example variables drop out"
-    )
+    rationale = "each term's own variables drop out, so an iteration is one factorisation"
 
     def why_unsupported(self, problem: Problem) -> str | None:
         for term in problem.terms:
             function = term.function
             is_norm = is_of_maximum(function) or is_of_lengths(function)
-            if not (isinstance(function, Piecewise | Highest) or is_norm):
+            if not (isinstance(function, Piecewise | Highest) or function.smooth or is_norm):
                 return (
-                    f"`{term.origin}` is not piecewise linear-quadratic entry by entry, "
-                    "nor a sum of Euclidean norms"
+                    f"`{term.origin}` is not piecewise linear-quadratic or smooth entry by entry, "
+                    "nor a norm of a vector"
                 )
         has_maximum = any(is_of_maximum(term.function) for term in problem.terms)
         if isinstance(problem.loss, Highest) and has_maximum:
@@ -129,7 +128,9 @@ class InteriorPoint(ProblemSolver):
 def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
     if isinstance(term.function, Highest):
         return SimplexState(term, units)
-    return (NormState if is_of_lengths(term.function) else TermState)(term, units, space)
+    if isinstance(term.function, Piecewise):
+        return TermState(term, units, space)
+    return (CurveState if term.function.smooth else NormState)(term, units, space)
 
 
 def _combined(*moves: Move) -> Move:
@@ -258,9 +259,8 @@ class _Iterate:
         )
 
     def _error(self) -> float:
-        return (
-            self.optimality_sums.products + self.optimality_sums.equality_error + self.infeasibility
-        )
+        sums = self.optimality_sums
+        return sums.products + sums.equality_error + self.infeasibility
 
     def gap(self) -> float:
         """Return an estimate of the relative gap."""
@@ -342,7 +342,8 @@ class _Iterate:
         """
         primal = fraction / max(move.primal_blocking, fraction)
         dual = fraction / max(move.dual_blocking, fraction)
-        return (min(primal, dual), min(primal, dual)) if self.problem.needs else (primal, dual)
+        is_curved = self.problem.needs != frozenset()
+        return (min(primal, dual), min(primal, dual)) if is_curved else (primal, dual)
 
     def narrowed(self) -> _Iterate:
         """Return an iterate on the undecided rows alone if they are few, or else this one."""

@@ -38,7 +38,7 @@ _FEW_TIES = 100
 
 
 def thrifty_width(problem: Problem) -> int:
-    """Return the widest face on which a smooth loss's Newton step is cheap beside gradient steps."""
+    """Return the widest face on which a smooth loss's Newton step is cheap beside any solve."""
     if not problem.loss.has_gradient or problem.per_output is not None:
         return problem.width
     affordable = _CHEAP + _PASSES * sum(block.operator.n_stored for block in problem.blocks)
@@ -50,8 +50,8 @@ def on_face(
 ) -> Solution | None:
     """Return the minimiser with the held entries at their kinks, or None if too many are held.
 
-    Where the terms give no model of the rest, or it is wider than `widest`, return just the nearest such
-    point.
+    Where the terms give no model of the rest, or it is wider than `widest`, return just the nearest
+    such point.
     """
     if (merged := _with_ties_merged(problem, solution, faces, widest)) is not None:
         return merged

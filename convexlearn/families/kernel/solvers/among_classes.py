@@ -16,7 +16,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.features.gram import Gram, GramFactor
-from convexlearn.problem.normal import Solve, cholesky
+from convexlearn.problem.linear_systems import Solve, cholesky
 from convexlearn.progress import raise_if_abandoned
 
 # A class's preconditioner is built from a sample of about this many rows for each of its columns.

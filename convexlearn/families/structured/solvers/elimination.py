@@ -18,7 +18,7 @@ from convexlearn.arrays import Array, Indices, SparseMatrix, ends_of
 from convexlearn.families.structured.message_program import MessageProgram
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.families.structured.solvers.label_bases import LabelBases, bases_for
-from convexlearn.problem.normal import Solve
+from convexlearn.problem.linear_systems import Solve
 from convexlearn.progress import raise_if_abandoned
 
 # Examples are added to the weights' matrix about this many rows at a time, so that the product

@@ -24,7 +24,7 @@ from convexlearn.families.structured.separable_penalty import SeparablePenalty, 
 from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.families.structured.solvers.elimination import Elimination, effort_of
 from convexlearn.memory import shortage
-from convexlearn.problem.normal import Solve, conjugate_gradients
+from convexlearn.problem.linear_systems import Solve, conjugate_gradients
 from convexlearn.solvers.budget import Budget
 
 _MOST_ITERATIONS = 100

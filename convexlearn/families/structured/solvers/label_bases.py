@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, dense
 from convexlearn.families.structured.problem import StructuredProblem
-from convexlearn.problem.normal import Solve
+from convexlearn.problem.linear_systems import Solve
 from convexlearn.progress import raise_if_abandoned
 
 
