@@ -193,5 +193,7 @@ def _is_definite(
 
 
 def _stands_clear(matrix: Array, noise: float) -> bool:
+    if not np.isfinite(matrix).all():
+        return False
     eigenvalues = np.linalg.eigvalsh(matrix)
     return bool(eigenvalues[0] > max(100 * noise**2, 1e-13 * eigenvalues[-1]))

@@ -232,6 +232,11 @@ def as_quadratic(function: Function) -> Piece | None:
     return None
 
 
+def is_curve(function: Function) -> bool:
+    """Return whether a function is smooth entry by entry, and not made of pieces."""
+    return function.smooth and not isinstance(function, Piecewise)
+
+
 def at_most(bound: float) -> Piece:
     """Return the constraint z ≤ bound."""
     return Piece(lower=0.0, kink=bound)

@@ -213,8 +213,14 @@ def _gathered(problem: Problem) -> Groupwise | str:
     return Groupwise(l1, l2, lower, upper, weight, group_head, has_groups, has_bounds)
 
 
-def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:
-    """Return duals for penalties of this shape that cancel the loss's gradient, if they can."""
+def penalty_duals(
+    problem: Problem, w: Array, gradient: Array, is_w_exact: bool = True
+) -> list[Array]:
+    """Return duals for penalties of this shape that cancel the loss's gradient, if they can.
+
+    A group's dual points along w only if `is_w_exact`. An interior-point method's w has about half
+    the digits of its duals.
+    """
 
     def rank(term: Term) -> int:
         """Return 0 for a square, 1 for `l1`, and 2 for groups and bounds, which go last."""
@@ -235,7 +241,7 @@ def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:
         elif rank(term) == 1:
             used = np.flatnonzero(z != 0)
             alpha[used] = np.copysign(function.dual_box()[1], z[used])
-        elif isinstance(function, OfNorm):
+        elif isinstance(function, OfNorm) and is_w_exact:
             assert isinstance(function.norm, GroupNorm)
             sizes = function.norm.sizes
             lengths = np.sqrt(np.add.reduceat(z * z, np.cumsum(sizes) - sizes)).repeat(sizes)

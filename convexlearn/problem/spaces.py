@@ -108,14 +108,14 @@ def _n_beside_levels(problem: Problem) -> int:
 
 def _has_diagonal_levels(problem: Problem) -> bool:
     p = problem.width
-    if 2 * _n_beside_levels(problem) > p:
+    if 2 * _n_beside_levels(problem) >= p:
         return False
     others = p - len(levels_of(problem))
     return 2 * others <= min(p, problem.n_rows) and others * p <= _most_numbers(problem)
 
 
 def _has_sparse_factor(problem: Problem) -> bool:
-    if _n_beside_levels(problem) > min(_WIDEST_BORDER, problem.width // 2):
+    if _n_beside_levels(problem) >= min(_WIDEST_BORDER + 1, problem.width / 2):
         return False
     n_long = sum(term.operator.shape[0] for term in _long_rows(problem)) - problem.n_rows
     return n_long <= _MOST_LONG_ROWS

@@ -8,7 +8,7 @@ import math
 
 from convexlearn.features.operators import Sparse
 from convexlearn.functions.of_norm import OfNorm
-from convexlearn.functions.piecewise import Piecewise
+from convexlearn.functions.piecewise import is_curve
 from convexlearn.problem.spaces import (
     OPERATIONS_PER_SECOND,
     seconds_to_solve,
@@ -75,6 +75,5 @@ def prefers_newton(problem: Problem) -> bool:
 
     Each of its models is compressed to as many rows as there are columns, and solved on its own.
     """
-    is_curved = problem.loss.smooth and not isinstance(problem.loss, Piecewise)
     stored = sum(block.operator.n_stored for block in problem.blocks)
-    return is_curved and stored >= _ROWS_FOR_NEWTON * problem.width**2
+    return is_curve(problem.loss) and stored >= _ROWS_FOR_NEWTON * problem.width**2

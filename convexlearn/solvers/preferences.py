@@ -12,7 +12,7 @@ from functools import partial
 
 from convexlearn.features.operators import Dense
 from convexlearn.functions.of_norm import is_of_lengths
-from convexlearn.functions.piecewise import Piecewise, as_quadratic
+from convexlearn.functions.piecewise import Piecewise, as_quadratic, is_curve
 from convexlearn.problem.constraint_rows import linear_constraints
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.groupwise import Groupwise, groupwise
@@ -193,11 +193,9 @@ def _generalists(problem: Problem, already_chosen: set[str]) -> list[ProblemSolv
         inner = newton.inner(problem).name
         is_tall = problem.n_rows >= 4 * problem.width
         is_quadratic = as_quadratic(problem.loss) is not None
-        is_smooth = inner == "least_squares"
-        is_piecewise = isinstance(problem.loss, Piecewise)
-        if prefers_newton(problem) or (
-            is_smooth and not is_quadratic and (is_tall or not is_piecewise)
-        ):
+        # With no barrier to keep, the interior-point method is Newton's without its safeguards.
+        is_plain = inner == "least_squares" and not is_quadratic
+        if prefers_newton(problem) or (is_plain and (is_tall or is_curve(problem.loss))):
             routes = {"newton": newton} | routes
         is_conic = inner not in ("least_squares", "interior_point")
         if is_conic and (is_quadratic or not is_tall or is_matrix(problem)):

@@ -130,6 +130,5 @@ def test_the_price_of_an_empty_ball_beside_l1_is_the_derivative(solver):
     spec = {"loss": "squared", "regularizer": cl.L1(5), "constraints": ball("l2", 0)}
     gradient = X.T @ (y - y.mean())
     expected = -np.linalg.norm(np.maximum(np.abs(gradient) - 5, 0))
-    assert fit(spec, X, y, solver=solver).result.duals.constraints[0].price == pytest.approx(
-        expected
-    )
+    (constraint,) = fit(spec, X, y, solver=solver).result.duals.constraints
+    assert constraint.price == pytest.approx(expected)

@@ -21,7 +21,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.functions.choices import Highest
 from convexlearn.functions.of_norm import is_of_lengths, is_of_maximum
-from convexlearn.functions.piecewise import Piecewise
+from convexlearn.functions.piecewise import Piecewise, is_curve
 from convexlearn.problem.normal import factorise
 from convexlearn.problem.spaces import LARGEST_FACTOR, Space, space_with_cones
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
@@ -38,6 +38,7 @@ from convexlearn.solvers.native.simplex_state import SimplexState
 _MOST_ITERATIONS = 400
 # It gives up after this many iterations without a better estimate of the gap.
 _PATIENCE = 25
+_MOST_HALVINGS = 60
 _TIGHTEST = 1e-15
 # It aims this far within the tolerance, so that the polish can tell which entries are at a kink.
 _MARGIN = 1e-4
@@ -128,9 +129,23 @@ class InteriorPoint(ProblemSolver):
 def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
     if isinstance(term.function, Highest):
         return SimplexState(term, units)
-    if isinstance(term.function, Piecewise):
-        return TermState(term, units, space)
-    return (CurveState if term.function.smooth else NormState)(term, units, space)
+    if is_curve(term.function):
+        return CurveState(term, units, space)
+    return (NormState if is_of_lengths(term.function) else TermState)(term, units, space)
+
+
+def _short_of_overflow(problem: Problem, w: Array) -> Array:
+    """Return w, halved until a loss that may be exponential is not far above its value at zero."""
+
+    def loss(point: Array) -> float:
+        return sum(problem.values(problem.arguments(point))[: len(problem.blocks)])
+
+    most = 2 * loss(0 * w)
+    for _ in range(_MOST_HALVINGS):
+        if loss(w) <= most:
+            return w
+        w = w / 2
+    return 0 * w
 
 
 def _combined(*moves: Move) -> Move:
@@ -240,7 +255,8 @@ class _Iterate:
     def _least_squares(self) -> Array:
         systems = each_summed(methodcaller("least_squares"), self.states)
         matrices, right_sides = zip(*systems, strict=True)
-        return -factorise(self.problem, self.space, matrices)(total(right_sides))
+        w = -factorise(self.problem, self.space, matrices)(total(right_sides))
+        return _short_of_overflow(self.problem, w) if is_curve(self.problem.loss) else w
 
     def _count(self) -> None:
         self.counts, sums = zip(*(summed(_size_and_sums, s) for s in self.states), strict=True)

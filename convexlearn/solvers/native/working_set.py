@@ -186,7 +186,8 @@ class _Iterate:
 
     def solution(self) -> Solution:
         w = self.W.ravel()
-        return Solution(w, self.duals + penalty_duals(self.problem, w, self.G.ravel()))
+        of_penalties = penalty_duals(self.problem, w, self.G.ravel(), is_w_exact=False)
+        return Solution(w, self.duals + of_penalties)
 
 
 def _on_features(problem: Problem, penalty: Groupwise, features: Indices) -> Problem:
