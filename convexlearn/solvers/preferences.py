@@ -178,13 +178,16 @@ def _conic_solvers(problem: Problem) -> list[ProblemSolver]:
 def _generalists(problem: Problem, already_chosen: set[str]) -> list[ProblemSolver]:
     """Return the native solvers that follow the specialists, mostly in the registry's order."""
     from convexlearn.solvers.native.newton import Newton
-    from convexlearn.solvers.native.proximal_gradient import ProximalGradient
+    from convexlearn.solvers.native.proximal_gradient import ProximalGradient, are_penalties_apart
 
     names = (name for name in NATIVE if name not in _ON_REQUEST and name not in already_chosen)
     routes = {solver.name: solver for solver in _able(problem, names)}
     if "proximal_gradient" in routes:
         # Where Newton systems can be factorised, slow progress is soon not worth waiting for.
         routes["proximal_gradient"] = ProximalGradient(400 if problem.width <= 2000 else 4000)
+        if _design_size(problem).is_tiny and not are_penalties_apart(problem):
+            # Its prox would load numba.
+            routes["proximal_gradient"] = routes.pop("proximal_gradient")
     is_narrow = problem.width <= _NARROW or problem.n_rows * problem.width**2 < _QUICK
     if "dual_block" in routes and "interior_point" in routes and is_narrow:
         routes = {"interior_point": routes["interior_point"]} | routes

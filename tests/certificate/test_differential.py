@@ -9,7 +9,7 @@ from tests.differential import comparison
 from tests.differential.cases import draw_case
 
 # Later seeds with constraints on raw scales, parts of unlike size, or powers of a year.
-HARD_SEEDS = (74, 89, 109, 156, 201, 217, 267, 542, 612, 627, 630, 645)
+HARD_SEEDS = (74, 89, 109, 156, 201, 217, 267, 542, 612, 627, 630, 645, 3485)
 
 
 @pytest.mark.parametrize("seed", [*range(60), *HARD_SEEDS])

@@ -49,7 +49,7 @@ class ProximalGradient(ProblemSolver):
         if not problem.loss.has_gradient:
             return "the loss is not smooth"
         nonsmooth = [term for term in problem.penalties if not term.function.has_gradient]
-        return None if _are_apart(nonsmooth, problem.width) else why_no_prox(nonsmooth)
+        return None if are_penalties_apart(problem) else why_no_prox(nonsmooth)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, self.start or problem.zero_solution())
@@ -83,13 +83,15 @@ class ProximalGradient(ProblemSolver):
         yield iterate.solution()
 
 
-def _are_apart(terms: Sequence[Term], width: int) -> bool:
-    """Return whether each term has coefficients of its own, and does not mix them."""
-    uses = np.zeros(width, int)
-    for term in terms:
+def are_penalties_apart(problem: Problem) -> bool:
+    """Return whether each penalty with kinks has coefficients of its own, and does not mix them."""
+    uses = np.zeros(problem.width, int)
+    for term in problem.penalties:
+        if term.function.has_gradient:
+            continue
         if not isinstance(term.operator, Selection):
             return False
-        uses += np.bincount(term.operator.columns, minlength=width)
+        uses += np.bincount(term.operator.columns, minlength=problem.width)
     return bool(uses.max() <= 1)
 
 
@@ -161,7 +163,7 @@ class _Iterate:
     def _new_prox(self, start: Solution) -> "_SeparateProx | CompositeProx":
         problem = self.problem
         is_plain = problem.width < _LEAST_COMPILED or why_no_prox(self.nonsmooth)
-        if is_plain and _are_apart(self.nonsmooth, problem.width):
+        if is_plain and are_penalties_apart(problem):
             return _SeparateProx(self.nonsmooth, self.metric)
         from convexlearn.solvers.native.composite.prox import CompositeProx
 

@@ -7,6 +7,7 @@ from convexlearn.features.operators import Selection
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.constraint_rows import interval_of, linear_constraints, stated_box
+from convexlearn.problem.coupling import norm_balls
 from convexlearn.problem.terms import Problem
 
 _MOST_ROUNDS = 8
@@ -27,6 +28,9 @@ def confined(problem: Problem, w: Array) -> Array:
     rows = np.vstack([t.operator.take(np.arange(t.operator.shape[0]), every) for t in terms])
     least, most = np.hstack([interval_of(term) for term in terms])
     box = stated_box(problem.penalties, problem.width)
+    in_balls = np.zeros(problem.width, bool)
+    for ball in norm_balls(problem):
+        in_balls |= ball.operator.column_norms > 0
     active = least == most
     moved = w
     for attempt in range(_MOST_ROUNDS):
@@ -38,6 +42,9 @@ def confined(problem: Problem, w: Array) -> Array:
         active = active | is_broken
         # Exact zeros are given up only if the other coefficients cannot do it.
         movable = (moved != 0) | (attempt >= _MOST_ROUNDS // 2)
+        if attempt % 2:
+            # A ball would take part of the step back, so its coefficients sit every other one out.
+            movable &= ~in_balls
         step = _shortest_step(
             rows[active], misses[active], movable, box.lower - moved, box.upper - moved
         )
