@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Generic
@@ -157,24 +157,31 @@ def _rank(certified: Certified[Any]) -> tuple[float, float]:
     return (0.0 if certificate.feasible else certificate.violation), certificate.objective
 
 
-def _judge(candidates: Iterable[PointT], incumbent: Incumbent[PointT], may_defer: bool) -> None:
-    """Certify one route's points until one is proved.
+class _Judge:
+    """Certifies one route's points. A near miss may be left to the next point, not a dear bound."""
 
-    With `may_defer`, a near miss is at first left to the solver's next point, not to a dear bound.
-    """
-    deferred = None
-    for count, point in enumerate(candidates):
-        is_lenient = may_defer and count < _MOST_DEFERRED
+    def __init__(self, incumbent: Incumbent[Any], may_defer: bool) -> None:
+        self._incumbent = incumbent
+        self._may_defer = may_defer
+        self._n_judged = 0
+        self._deferred: Any = None
+
+    def judge(self, point: Any) -> None:
+        incumbent = self._incumbent
+        is_lenient = self._may_defer and self._n_judged < _MOST_DEFERRED
+        self._n_judged += 1
         gap = incumbent.update(point, _NEAR_MISS if is_lenient else 1.0).certificate.gap
         incumbent.budget.certified_gap = gap
-        if incumbent.is_proved:
-            return
-        deferred = point if is_lenient and gap <= _NEAR_MISS * incumbent.tolerance else None
-    if deferred is not None:
-        incumbent.update(deferred)
-    if may_defer and incumbent.leader is not None and not incumbent.is_final:
-        # Only at the true tolerance does the certificate say whether rounding rules a proof out.
-        incumbent.leader = incumbent.certify(incumbent.leader.point)
+        self._deferred = point if is_lenient and gap <= _NEAR_MISS * incumbent.tolerance else None
+
+    def conclude(self) -> None:
+        """Make up for any leniency, once the route has no more points."""
+        incumbent = self._incumbent
+        if self._deferred is not None and not incumbent.is_proved:
+            incumbent.update(self._deferred)
+        if self._may_defer and incumbent.leader is not None and not incumbent.is_final:
+            # Only at the true tolerance does a certificate say whether rounding rules a proof out.
+            incumbent.leader = incumbent.certify(incumbent.leader.point)
 
 
 def search(
@@ -200,8 +207,13 @@ def search(
     for solver in routes:
         budget.begin(solver.name, solver.forms[0])
         warmed = solver if start is None else solver.warmed(start.point)
+        judge = _Judge(incumbent, may_defer=solver.is_native and space.has_dear_certificate)
         with closing(space.candidates(warmed, incumbent)) as candidates:
-            _judge(candidates, incumbent, solver.is_native and space.has_dear_certificate)
+            for point in candidates:
+                judge.judge(point)
+                if incumbent.is_proved:
+                    break
+        judge.conclude()
         incumbent.routes_tried += 1
         space.diagnose(incumbent)
         if incumbent.is_final:

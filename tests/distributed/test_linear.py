@@ -132,7 +132,7 @@ def agrees(folder, spec, X, y, **more):
 L1, BOX = {"type": "l1", "strength": 30}, {"type": "bounds", "lower": 0, "upper": 0.5}
 BALL = {"type": "norm_ball", "norm": "l2", "radius": 0.3}
 CASES = [
-    ("real", {"loss": "absolute", "constraints": BALL}),
+    ("real", {"loss": "absolute", "constraints": [BALL]}),
     ("binary", {"loss": "hinge", "regularizer": {"type": "group_l2", "groups": [["x0", "x1"]]}}),
     ("real", {"loss": {"type": "quantile", "tau": 0.8}}),
     ("real", {"loss": "absolute", "regularizer": L1}),
