@@ -21,14 +21,14 @@ _CANCELLED = 1e-3
 
 
 def _chain_term(problem: Problem) -> int | None:
-    """Return the place of the first penalty that is `l1` of sparse rows, if there is one."""
+    """Return the place of the first penalty that is `l1` of sparse rows, if it can be merged."""
     for index, term in enumerate(problem.penalties):
         if (
             isinstance(term.operator, Sparse)
             and norm_strength(term.function)
             and term.function.separable
         ):
-            return index
+            return index if can_restrict(problem) and not problem.is_distributed else None
     return None
 
 
@@ -44,7 +44,7 @@ def absorbed_along_chains(
     from scipy.sparse.linalg import spsolve_triangular
 
     index = _chain_term(problem)
-    if index is None or problem.is_distributed or not can_restrict(problem):
+    if index is None:
         return None
     term = problem.penalties[index]
     matrix = term.operator.to_sparse()
@@ -81,7 +81,7 @@ def are_chains_held(problem: Problem, is_loose: Mask, largest_radius: float) -> 
     chains' sums and the other loose columns clearly.
     """
     index = _chain_term(problem)
-    if index is None or problem.is_distributed or not can_restrict(problem):
+    if index is None:
         return False
     term = problem.penalties[index]
     links = differences_in(term.operator.to_sparse())

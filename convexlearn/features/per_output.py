@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix
-from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit
+from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit, Operator, as_operator
 from convexlearn.functions.choices import choices_around
 from convexlearn.progress import raise_if_abandoned
 
@@ -412,3 +412,11 @@ def _grams(design: Explicit, weights: Array) -> Array:
         products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), p * p)
         grams += weights[:, start : start + step] @ products
     return grams.reshape(count, p, p)
+
+
+def on_features(design: Operator, features: Indices) -> Explicit:
+    """Return a design on these features alone, in every output."""
+    if isinstance(design, PerOutput):
+        return design.on(on_features(design.base, features))
+    assert isinstance(design, Explicit)
+    return as_operator(design.columns(features))

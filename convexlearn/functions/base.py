@@ -99,6 +99,10 @@ class Function(ABC):
         complementarity condition.
         """
 
+    def fenchel_young_gap(self, z: Array, alpha: Array) -> float:
+        """Return |f(z) + f*(α) − α'z|, which is zero where α is a subgradient at z."""
+        return abs(self.value(z) + self.conjugate(alpha) - float(alpha @ z))
+
     def values(self, z: Array) -> Array:
         """Return the summands of f(z): one for each entry, for each row of classes, or in all."""
         return np.array([self.value(z)])

@@ -136,6 +136,11 @@ def is_of_lengths(function: Function) -> bool:
     return isinstance(function, OfNorm) and isinstance(function.norm, GroupNorm | SumNorm)
 
 
+def is_of_vector_norm(function: Function) -> bool:
+    """Return whether a function depends only on a maximum, or only on a sum of Euclidean norms."""
+    return is_of_maximum(function) or is_of_lengths(function)
+
+
 def is_length(function: Function) -> bool:
     """Return whether a function is β‖z‖₂, which is smooth except at zero."""
     if not isinstance(function, OfNorm) or not isinstance(function.norm, GroupNorm):

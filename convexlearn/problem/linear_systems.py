@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, SupportsFloat, TypeAlias
 
 import numpy as np
 
@@ -149,24 +149,25 @@ def conjugate_gradients(
     accuracy: float,
     most_products: int,
     is_spent: Callable[[], bool] = lambda: False,
+    inner: Callable[[Array, Array], SupportsFloat] = np.vdot,
 ) -> IterativeSolution:
     """Solve a semidefinite system by preconditioned conjugate gradients, on arrays of any shape.
 
     The residual must fall to `accuracy` times its first size in the preconditioner's norm, which
     stands for the norm of the error. The iterations end early, unconverged, at a direction with no
-    curvature or once `is_spent` holds.
+    curvature or once `is_spent` holds. Both maps must be symmetric in the product `inner`.
     """
     x = np.zeros_like(right)
     residual = right
     direction = precondition(residual)
-    squared_norm = float(np.vdot(residual, direction))
+    squared_norm = float(inner(residual, direction))
     goal = accuracy**2 * squared_norm
     products = 0
     while not squared_norm <= goal and products < most_products and not is_spent():
         raise_if_abandoned()
         image = times(direction)
         products += 1
-        curvature = float(np.vdot(direction, image))
+        curvature = float(inner(direction, image))
         if not curvature > 0:
             break
         length = squared_norm / curvature
@@ -174,6 +175,6 @@ def conjugate_gradients(
         residual = residual - length * image
         preconditioned = precondition(residual)
         previous = squared_norm
-        squared_norm = float(np.vdot(residual, preconditioned))
+        squared_norm = float(inner(residual, preconditioned))
         direction = preconditioned + squared_norm / previous * direction
     return IterativeSolution(x, products, squared_norm <= goal)

@@ -19,9 +19,9 @@ from convexlearn.features.operators import (
     Sparse,
     as_operator,
 )
-from convexlearn.features.per_output import PerOutput
+from convexlearn.features.per_output import PerOutput, on_features
 from convexlearn.functions.norms import GroupNorm, SumNorm
-from convexlearn.functions.of_norm import OfNorm, is_of_lengths, is_of_maximum
+from convexlearn.functions.of_norm import OfNorm, is_of_vector_norm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.constraint_rows import stated_box
 from convexlearn.problem.terms import Problem, Term
@@ -110,8 +110,7 @@ def possible_ties(problem: Problem) -> Differences:
 def can_restrict(problem: Problem) -> bool:
     """Return whether `Subspace.restricted` takes the problem, whatever its zeros and ties."""
     return problem.per_output is None and all(
-        term.function.separable or is_of_lengths(term.function) or is_of_maximum(term.function)
-        for term in problem.penalties
+        term.function.separable or is_of_vector_norm(term.function) for term in problem.penalties
     )
 
 
@@ -170,9 +169,9 @@ class Subspace:
     def _design(self, operator: Operator) -> Explicit:
         assert isinstance(operator, Explicit)
         if isinstance(operator, PerOutput):
-            return operator.on(as_operator(operator.base.columns(self._shared_features(operator))))
+            return on_features(operator, self._shared_features(operator))
         if self.width == len(self.features):
-            return as_operator(operator.columns(self.features))
+            return on_features(operator, self.features)
         if isinstance(operator, Dense):
             return Dense((self._basis.T @ operator.matrix.T).T)
         sums = operator.matrix @ self._basis
@@ -203,7 +202,7 @@ class Subspace:
 
     def _rows_of_each_output(self, operator: PerOutput) -> tuple[Operator, Indices]:
         assert operator.plus is None
-        base = as_operator(operator.base.columns(self._shared_features(operator)))
+        base = on_features(operator.base, self._shared_features(operator))
         rows = np.flatnonzero(base.row_norms)
         every_output = rows + operator.n * np.arange(operator.k)[:, None]
         return PerOutput(base.rows(rows), operator.k), every_output.ravel()

@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices
+from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, Certified, certify_subproblem
-from convexlearn.features.operators import Explicit, as_operator
-from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.attempts import prepare
 from convexlearn.solvers.base import ProblemSolver, Solver
@@ -36,15 +34,6 @@ def first_able(problem: Problem, names: Sequence[str] = GENERAL_SOLVERS) -> Prob
     solver = find_able(problem, names)
     assert solver is not None
     return solver
-
-
-def on_columns(block: Term, features: Indices) -> Term:
-    """Return a block of the loss on these features alone, in every output."""
-    operator = block.operator
-    if isinstance(operator, PerOutput):
-        return replace(block, operator=operator.on(as_operator(operator.base.columns(features))))
-    assert isinstance(operator, Explicit)
-    return replace(block, operator=as_operator(operator.columns(features)))
 
 
 @dataclass(frozen=True, eq=False)

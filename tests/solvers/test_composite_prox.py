@@ -7,7 +7,7 @@ from scipy import sparse
 
 import convexlearn as cl
 from convexlearn.solvers.native.composite.prox import CompositeProx
-from tests.support.cases import data_for, fit
+from tests.support.cases import ball, data_for, fit
 from tests.support.cvxpy_check import check
 
 P = 14
@@ -17,10 +17,6 @@ FIVES = [list(range(first, min(first + 5, P))) for first in range(0, P - 2, 3)]
 GROUPS = {"type": "group_l2", "strength": 0.4, "groups": [[NAMES[j] for j in g] for g in FIVES]}
 SUM = {"type": "linear", "terms": {name: 1 + j % 3 for j, name in enumerate(NAMES)}}
 FACTORS = np.array(list(SUM["terms"].values()))
-
-
-def ball(norm, radius):
-    return {"type": "norm_ball", "norm": norm, "radius": radius}
 
 
 def of_groups(w):

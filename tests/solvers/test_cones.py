@@ -7,16 +7,12 @@ from scipy import sparse
 
 import convexlearn as cl
 from convexlearn.problem.spaces import space_with_cones
-from tests.support.cases import data_for, fit
+from tests.support.cases import ball, data_for, fit
 from tests.support.cvxpy_check import check
 
 
 def groups(p, size, stride):
     return [[f"x{j}" for j in range(first, min(first + size, p))] for first in range(0, p, stride)]
-
-
-def ball(norm, radius):
-    return {"type": "norm_ball", "norm": norm, "radius": radius}
 
 
 def penalties(p):

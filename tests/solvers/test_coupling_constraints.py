@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import convexlearn as cl
-from tests.support.cases import data_for, fit
+from tests.support.cases import ball, data_for, fit
 from tests.support.cvxpy_check import check
 
 P = 240
@@ -20,10 +20,6 @@ LINEAR = {
 }
 FIVES = [[f"x{j}" for j in range(first, first + 5)] for first in range(0, P, 5)]
 NORMS = {"l1": "l1", "l2": "l2", "groups": {"type": "group_l2", "groups": FIVES}}
-
-
-def ball(norm, radius):
-    return {"type": "norm_ball", "norm": norm, "radius": radius}
 
 
 def wide(loss):

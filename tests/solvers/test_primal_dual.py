@@ -14,7 +14,7 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.primal_dual import restricted
 from convexlearn.solvers.native.primal_dual.solver import PrimalDual
 from convexlearn.spec.spec import as_spec
-from tests.support.cases import able_solvers, data_for, fit
+from tests.support.cases import able_solvers, ball, data_for, fit
 from tests.support.cvxpy_check import check
 from tests.support.oracle import Oracle
 
@@ -35,10 +35,6 @@ def norm(name, strength, **keys):
 
 def groups(strength, stride):
     return norm("group_l2", strength, groups=[NAMES[j : j + 5] for j in range(0, P, stride)])
-
-
-def ball(kind, radius):
-    return {"type": "norm_ball", "norm": kind, "radius": radius}
 
 
 L1 = norm("l1", 1)

@@ -71,6 +71,10 @@ def label(component):
     )
 
 
+def ball(norm, radius):
+    return {"type": "norm_ball", "norm": norm, "radius": radius}
+
+
 def is_hard(loss):
     return LOSSES.parse(loss).function(np.ones(1), 1.0).is_constraint
 

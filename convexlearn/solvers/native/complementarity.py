@@ -241,8 +241,7 @@ class TermState:
         """Return the pair's Fenchel–Young gap, and note w as where `resume` will begin."""
         function = self.term.function
         self._z = self.term.at(w)
-        alpha = function.clip(alpha)
-        return abs(function.value(self._z) + function.conjugate(alpha) - float(alpha @ self._z))
+        return function.fenchel_young_gap(self._z, function.clip(alpha))
 
     def resume(self, alpha: Array, mu: float) -> None:
         for state in self.pieces:

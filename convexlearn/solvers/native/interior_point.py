@@ -20,7 +20,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.functions.choices import Highest
-from convexlearn.functions.of_norm import is_of_lengths, is_of_maximum
+from convexlearn.functions.of_norm import is_of_lengths, is_of_maximum, is_of_vector_norm
 from convexlearn.functions.piecewise import Piecewise, is_curve
 from convexlearn.problem.normal import factorise
 from convexlearn.problem.spaces import LARGEST_FACTOR, Space, space_with_cones
@@ -67,7 +67,7 @@ class InteriorPoint(ProblemSolver):
     def why_unsupported(self, problem: Problem) -> str | None:
         for term in problem.terms:
             function = term.function
-            is_norm = is_of_maximum(function) or is_of_lengths(function)
+            is_norm = is_of_vector_norm(function)
             if not (isinstance(function, Piecewise | Highest) or function.smooth or is_norm):
                 return (
                     f"`{term.origin}` is not piecewise linear-quadratic or smooth entry by entry, "

@@ -10,11 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.arrays import Array, total
-from convexlearn.features.operators import Dense, Explicit, Sparse
+from convexlearn.arrays import Array
+from convexlearn.features.operators import Dense, Explicit, Sparse, as_array
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.constraint_rows import linear_constraints
 from convexlearn.problem.coupling import without
+from convexlearn.problem.metric import natural_metric
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
@@ -111,8 +112,7 @@ class _Iterate:
         self.problem = problem
         self.constraints = linear_constraints(problem)
         self.others = without(problem, self.constraints).penalties
-        squares = total(block.operator.column_norms**2 for block in problem.blocks)
-        curvatures = squares * problem.objective_unit / (problem.n_rows * problem.score_unit**2)
+        curvatures = natural_metric(problem)
         # The penalty parameter ρ of each row.
         self.rho = [stiffness * _matching_weights(term, curvatures) for term in self.constraints]
         # The inner solvers need all blocks stored alike.
@@ -168,19 +168,14 @@ class _Iterate:
 def _matching_weights(constraint: Term, curvatures: Array) -> Array:
     """Return the weight at which each row is as curved as the loss, along a typical coefficient."""
     weights = np.ones(constraint.operator.shape[0])
-    for index, row in enumerate(_dense_rows(constraint)):
+    for index, row in enumerate(as_array(constraint.operator)):
         used = (row != 0) & (curvatures > 0)
         if used.any():
             weights[index] = 1 / np.mean(row[used] ** 2 / curvatures[used])
     return weights
 
 
-def _dense_rows(constraint: Term) -> Array:
-    n_rows, width = constraint.operator.shape
-    return constraint.operator.take(np.arange(n_rows), np.arange(width))
-
-
 def _stored(constraint: Term, is_sparse: bool) -> Explicit:
     if is_sparse:
         return Sparse(constraint.operator.to_sparse())
-    return Dense(np.asfortranarray(_dense_rows(constraint)))
+    return Dense(np.asfortranarray(as_array(constraint.operator)))

@@ -125,10 +125,8 @@ class NormState:
         self.resume(np.zeros_like(self.z), mu)
 
     def complementarity_gap(self, w: Array, alpha: Array) -> float:
-        function = self.function
         self.z = self.term.at(w)
-        alpha = function.clip(alpha)
-        return abs(function.value(self.z) + function.conjugate(alpha) - float(alpha @ self.z))
+        return self.function.fenchel_young_gap(self.z, self.function.clip(alpha))
 
     def resume(self, alpha: Array, mu: float) -> None:
         """Begin on the central path at z, with some of this dual in the groups near zero."""

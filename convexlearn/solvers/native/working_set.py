@@ -14,7 +14,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.per_output import PerOutput
+from convexlearn.features.per_output import PerOutput, on_features
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.subspace import may_vanish, possible_ties
 from convexlearn.problem.terms import Problem, Rewritten, Solution
@@ -22,12 +22,7 @@ from convexlearn.solvers import costs
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.composite.support import why_no_prox
-from convexlearn.solvers.subproblems import (
-    on_columns,
-    solve_roughly,
-    solve_subproblem,
-    some_slope,
-)
+from convexlearn.solvers.subproblems import solve_roughly, solve_subproblem, some_slope
 
 if TYPE_CHECKING:
     from convexlearn.solvers.native.composite.pricing import SubspaceIterate
@@ -193,5 +188,5 @@ class _Iterate:
 def _on_features(problem: Problem, penalty: Groupwise, features: Indices) -> Problem:
     """Return the problem on these features alone."""
     k = problem.width // len(penalty.l1)
-    blocks = tuple(on_columns(block, features) for block in problem.blocks)
+    blocks = tuple(replace(b, operator=on_features(b.operator, features)) for b in problem.blocks)
     return replace(problem, blocks=blocks, penalties=penalty.on(features).terms(k))

@@ -16,7 +16,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.features.gram import Gram, GramFactor
-from convexlearn.problem.linear_systems import Solve, cholesky
+from convexlearn.problem.linear_systems import Solve, cholesky, conjugate_gradients
 from convexlearn.progress import raise_if_abandoned
 
 # A class's preconditioner is built from a sample of about this many rows for each of its columns.
@@ -30,15 +30,27 @@ class Weights(NamedTuple):
     KA: Array
     b: Array
 
-    def plus(self, factor: float, other: Weights) -> Weights:
-        return Weights(*(x + factor * y for x, y in zip(self, other, strict=True)))
+    @staticmethod
+    def of(stacked: Array) -> Weights:
+        """Return the parts of a `stacked` array, without copying them."""
+        n = len(stacked) // 2
+        return Weights(stacked[:n], stacked[n:-1], stacked[-1])
 
-    def dot(self, other: Weights) -> float:
-        return float(np.vdot(self.A, other.KA) + self.b @ other.b)
+    def stacked(self) -> Array:
+        """Return the parts one above another, with a column for each class."""
+        return np.vstack(self)
 
-    def centred(self) -> Weights:
-        """Return them less their mean over the classes, which the loss does not see."""
-        return Weights(*(each - each.mean(axis=-1, keepdims=True) for each in self))
+
+def _inner(first: Array, second: Array) -> float:
+    """Return the inner product of two stacked weights."""
+    x = Weights.of(first)
+    y = Weights.of(second)
+    return float(np.vdot(x.A, y.KA) + x.b @ y.b)
+
+
+def _centred(stacked: Array) -> Array:
+    """Return stacked weights less their mean over the classes, which the loss does not see."""
+    return stacked - stacked.mean(axis=1, keepdims=True)
 
 
 class ClassSystem:
@@ -71,20 +83,22 @@ class ClassSystem:
         matrix.flat[:: len(matrix) + 1] += self._beta
         return cholesky(matrix)
 
-    def _times(self, x: Weights) -> Weights:
+    def _times(self, stacked: Array) -> Array:
+        x = Weights.of(stacked)
         scores = x.KA + self._constant * x.b
         slopes = self._D * (scores - np.sum(self._p * scores, axis=1, keepdims=True))
         of_loss = Weights(slopes, self._gram @ slopes, self._constant * slopes.sum(axis=0))
-        return of_loss.plus(self._beta, x)
+        return of_loss.stacked() + self._beta * stacked
 
-    def _preconditioned(self, r: Weights) -> Weights:
+    def _preconditioned(self, residual: Array) -> Array:
+        r = Weights.of(residual)
         L, preimage, _ = self._factor
         projected = np.vstack([L.T @ r.A, r.b])
         pairs = zip(self._solves, projected.T, strict=True)
         solved = np.column_stack([solve(column) for solve, column in pairs])
         V = solved[:-1] - projected[:-1] / self._beta
         A = r.A / self._beta + preimage(V)
-        return Weights(A, r.KA / self._beta + L @ V, solved[-1]).centred()
+        return _centred(Weights(A, r.KA / self._beta + L @ V, solved[-1]).stacked())
 
     def step(
         self, e: Array, on_intercepts: Array, accuracy: float, most_products: int
@@ -93,24 +107,11 @@ class ClassSystem:
 
         The objective's slopes are Φ′e and `on_intercepts`.
         """
-        whole = Weights(-e, -(self._gram @ e), -self._constant * on_intercepts)
-        residual = whole.centred()
-        x = Weights(*(each / self._beta for each in whole.plus(-1.0, residual)))
-        direction = self._preconditioned(residual)
-        squared_norm = residual.dot(direction)
-        goal = accuracy**2 * abs(squared_norm)
-        for _ in range(most_products):
-            if not squared_norm > goal:
-                break
-            raise_if_abandoned()
-            image = self._times(direction)
-            curvature = direction.dot(image)
-            if not curvature > 0:
-                break
-            x = x.plus(squared_norm / curvature, direction)
-            residual = residual.plus(-squared_norm / curvature, image)
-            preconditioned = self._preconditioned(residual)
-            former = squared_norm
-            squared_norm = residual.dot(preconditioned)
-            direction = preconditioned.plus(squared_norm / former, direction)
-        return x.A, self._constant * (x.b - x.b.mean()), squared_norm <= goal
+        whole = Weights(-e, -(self._gram @ e), -self._constant * on_intercepts).stacked()
+        centred = _centred(whole)
+        found = conjugate_gradients(
+            self._times, self._preconditioned, centred, accuracy, most_products, inner=_inner
+        )
+        # Only the penalty curves along the classes' mean.
+        x = Weights.of(found.x + (whole - centred) / self._beta)
+        return x.A, self._constant * (x.b - x.b.mean()), found.has_converged

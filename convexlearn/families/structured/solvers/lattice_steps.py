@@ -22,6 +22,7 @@ from convexlearn.families.structured.solvers.sweeps import (
     LOWER,
     UPPER,
     WeightState,
+    add_to_scratch,
     weight_at,
 )
 
@@ -170,17 +171,6 @@ def _pass_down(lattice: Lattice, first: int, last: int, work: Workspace) -> None
 
 
 @inlined
-def _add(state: WeightState, count: int, j: int, amount: float) -> int:
-    """Add to one entry of `scratch`, and return how many entries are then in use."""
-    at = np.uintp(j)
-    former = state.scratch[at]
-    state.touched[np.uintp(count)] = j
-    # An entry that cancels must not look unused.
-    state.scratch[at] = (former + amount) or 1e-300
-    return count + (former == 0)
-
-
-@inlined
 def _gather(
     lattice: Lattice,
     scoring: Scoring,
@@ -191,13 +181,15 @@ def _gather(
     count: int,
 ) -> int:
     """Add the difference of two entries' features to `scratch`, and count its entries in use."""
+    scratch = state.scratch
+    touched = state.touched
     gains = lattice.own_labels[toward]
     loses = lattice.own_labels[away]
     if gains != loses:
         for place in range(scoring.spans[node, 0], scoring.spans[node, 1]):
             row = scoring.columns[place] * state.k
-            count = _add(state, count, row + gains, scoring.data[place])
-            count = _add(state, count, row + loses, -scoring.data[place])
+            count = add_to_scratch(scratch, touched, count, row + gains, scoring.data[place])
+            count = add_to_scratch(scratch, touched, count, row + loses, -scoring.data[place])
     for place in range(scoring.edge_spans[node, 0], scoring.edge_spans[node, 1]):
         for entry, sign in ((toward, 1.0), (away, -1.0)):
             slot = scoring.slots[
@@ -205,7 +197,7 @@ def _gather(
             ]
             if slot >= 0:
                 j = scoring.edge_indices[place] + slot
-                count = _add(state, count, j, sign * scoring.edge_data[place])
+                count = add_to_scratch(scratch, touched, count, j, sign * scoring.edge_data[place])
     return count
 
 

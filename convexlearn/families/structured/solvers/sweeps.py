@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiled import compiled, step
+from convexlearn.compiled import compiled, inlined, step
 
 # The columns of `WeightState.parameters`. Under a Laplace prior the first is the inverse of its
 # curvature at zero.
@@ -83,6 +83,17 @@ def move_anchors(
             state.w[j] = weight_at(state.theta[j], state.parameters, row)
 
 
+@inlined
+def add_to_scratch(scratch: Array, touched: Indices, count: int, j: int, amount: float) -> int:
+    """Add to one entry of `scratch`, and return how many entries are then in use."""
+    at = np.uintp(j)
+    former = scratch[at]
+    touched[np.uintp(count)] = j
+    # An entry that cancels must not look unused.
+    scratch[at] = (former + amount) or 1e-300
+    return count + (former == 0)
+
+
 @step
 def _gather(
     cache: CutCache, cut: int, amount: float, scratch: Array, touched: Indices, count: int
@@ -91,11 +102,7 @@ def _gather(
     indices = cache.indices
     data = cache.data
     for place in range(cache.indptr[cut], cache.indptr[cut + 1]):
-        j = np.uintp(indices[place])
-        touched[count] = j
-        count += scratch[j] == 0
-        # An entry that cancels must not look unused.
-        scratch[j] = (scratch[j] + amount * data[place]) or 1e-300
+        count = add_to_scratch(scratch, touched, count, indices[place], amount * data[place])
     return count
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.arrays import Array, Indices, SparseMatrix, ends_of
 from convexlearn.compiled import unsigned
 from convexlearn.features.operators import Selection
 from convexlearn.features.sparse_loops import stored
@@ -16,7 +16,7 @@ from convexlearn.functions.norms import GroupNorm, MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.spaces import has_short_rows
-from convexlearn.problem.subspace import differences_in
+from convexlearn.problem.subspace import Differences, differences_in
 from convexlearn.problem.terms import Term
 from convexlearn.solvers.native.composite import sweeps
 
@@ -91,8 +91,7 @@ class _ShortRows(_OfPiece):
 class _Chains(_OfPiece):
     """Differences of neighbours, with a kink at zero. Those that follow on form one chain."""
 
-    def __init__(self, term: Term, piece: Piece, matrix: SparseMatrix) -> None:
-        links = differences_in(matrix)
+    def __init__(self, term: Term, piece: Piece, links: Differences) -> None:
         super().__init__(term, piece, links.rows)
         follows = (links.starts[1:] == links.ends[:-1]) & (
             links.start_scales[1:] == links.end_scales[:-1]
@@ -225,7 +224,7 @@ class _Groups(_OfNorm):
         norm = term.function.norm
         self._sizes = norm.sizes if isinstance(norm, GroupNorm) else None
         sizes = np.ones(len(self.alpha), np.intp) if self._sizes is None else self._sizes
-        self._starts = np.append(0, np.cumsum(sizes))
+        self._starts = ends_of(sizes)
         columns = self.operator.columns
         self._groups = self.operator.scale, unsigned(columns.copy()), unsigned(self._starts)
         self._overlap = int(np.bincount(columns).max())
@@ -327,8 +326,8 @@ def _blocks_of(term: Term) -> list[Block]:
     for piece in function.pieces:
         others = every
         is_kink_at_zero = not (piece.curved or np.any(piece.kink) or np.any(term.shift))
-        if is_kink_at_zero and len(differences_in(matrix).rows):
-            chains = _Chains(term, piece, matrix)
+        if is_kink_at_zero and len((links := differences_in(matrix)).rows):
+            chains = _Chains(term, piece, links)
             blocks.append(chains)
             others = np.delete(every, chains.rows)
         if len(others):

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Mask, total
-from convexlearn.features.operators import Selection
+from convexlearn.features.operators import Selection, as_array
 from convexlearn.functions.norms import GroupNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.problem.metric import natural_metric
@@ -212,10 +212,9 @@ def _never_zero(problem: Problem) -> Mask:
     Those are the ones that no penalty holds at zero, and the two that move each long row most.
     """
     always = ~may_vanish(problem)
-    every = np.arange(problem.width)
     for term in problem.penalties:
         if not has_short_rows(term):
-            rows = term.operator.take(np.arange(term.operator.shape[0]), every)
+            rows = as_array(term.operator)
             always[rows.argmax(axis=1)] = True
             always[rows.argmin(axis=1)] = True
     return always

@@ -59,11 +59,8 @@ class CompositeProx:
 
     def complementarity_gap(self, x: Array) -> float:
         """Return how far its duals are from suiting a point: the terms' Fenchel–Young gaps."""
-        gap = 0.0
-        for term, alpha in zip(self.terms, self.duals(), strict=True):
-            z = term.at(x)
-            gap += abs(term.function.value(z) + term.function.conjugate(alpha) - float(alpha @ z))
-        return gap
+        pairs = zip(self.terms, self.duals(), strict=True)
+        return sum(term.function.fenchel_young_gap(term.at(x), alpha) for term, alpha in pairs)
 
     def __call__(
         self, v: Array, mobility: Array, origin: Array, accuracy: float, most_sweeps: int

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from convexlearn.features.operators import Selection
-from convexlearn.functions.of_norm import is_of_lengths, is_of_maximum
+from convexlearn.functions.of_norm import is_of_vector_norm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.spaces import has_short_rows
 from convexlearn.problem.terms import Term
@@ -15,11 +15,8 @@ _MOST_LONG_ROWS = 20
 def why_no_prox(penalties: Sequence[Term]) -> str | None:
     """Return why the prox of these penalties' sum cannot be computed, or None if it can."""
     for term in penalties:
-        function = term.function
-        is_norm = is_of_lengths(function) or is_of_maximum(function)
-        if not isinstance(function, Piecewise) and not (
-            is_norm and isinstance(term.operator, Selection)
-        ):
+        is_norm = is_of_vector_norm(term.function) and isinstance(term.operator, Selection)
+        if not (is_norm or isinstance(term.function, Piecewise)):
             return f"`{term.origin}` is neither piecewise nor a vector norm of the coefficients"
     n_long = sum(term.operator.shape[0] for term in penalties if not has_short_rows(term))
     if n_long > _MOST_LONG_ROWS:

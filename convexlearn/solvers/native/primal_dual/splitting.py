@@ -10,8 +10,7 @@ import numpy as np
 
 from convexlearn.features.operators import Selection
 from convexlearn.functions.base import Function
-from convexlearn.functions.norms import GroupNorm, MaxNorm, SumNorm
-from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.of_norm import OfNorm, is_of_vector_norm
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.problem.terms import Problem, Term
 
@@ -26,9 +25,7 @@ class Splitting(NamedTuple):
 
 def has_compiled_prox(function: Function) -> bool:
     """Return whether the compiled steps have the prox of this function and of its conjugate."""
-    if isinstance(function, OfNorm):
-        return isinstance(function.norm, GroupNorm | SumNorm | MaxNorm)
-    return isinstance(function, Piecewise)
+    return isinstance(function, Piecewise) or is_of_vector_norm(function)
 
 
 def split(problem: Problem) -> Splitting:
