@@ -96,7 +96,9 @@ def bench(
     scaling     Our time and peak memory at up to fifty times the size.
     partitioned Parquet parts on Dask: time, traffic, and data beyond the workers' memory.
     first_run   Each example spec from the shell, with nothing compiled yet.
-    tuning      Cross-validated lasso and logistic regression, against scikit-learn's.
+    first_fit   A process's first lasso or CRF, with and without compiling, against warm.
+    latency     Predicting one text, sentence or record, against scikit-learn and CRFsuite.
+    tuning      Cross-validated lasso and logistic regression, against scikit-learn and glmnet.
     combinations  Constraints and overlapping norms, beside their plain neighbours.
     startup     Whole commands, against importing NumPy and CVXPY.
     speed       Five losses at 20,000 x 50, against CVXPY with each open solver.

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
+from solvers_bench.methods.r_session import R_PREFIX, r_versions
+
 _LIBRARIES = (
     "convexlearn",
     "numpy",
@@ -33,6 +35,9 @@ _LIBRARIES = (
     "rehline",
     "adelie",
     "pinball-qr",
+    "r-base",
+    "r-glmnet",
+    "r-quantreg",
 )
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "RAYON", "NUMBA")
 
@@ -87,6 +92,8 @@ def release_memory() -> None:
 
 def version(distribution: str) -> str | None:
     """Return the version of an installed distribution, or None if it is not installed."""
+    if distribution.startswith(R_PREFIX):
+        return r_versions().get(distribution)
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
@@ -104,6 +111,8 @@ def describe() -> dict[str, str]:
         for pool in threadpool_info()
         if pool["user_api"] == "blas"
     }
+    if r_blas := r_versions().get("r-blas"):
+        blas.add(f"{r_blas} in R")
     return {
         "Machine": f"{processor}, {cores()} cores, {memory:.0f} GB, {platform.system()}",
         "BLAS": "; ".join(sorted(blas)) or "unknown",

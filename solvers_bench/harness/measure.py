@@ -3,6 +3,7 @@
 Imports, compiling, reading and arranging the data, and scoring are outside the timing. A method's
 first call on a problem is a warm-up, unless it is long. An accurate run is repeated, and its time
 is the median. Peak memory is the whole process's during one call, with its libraries and the data.
+A peer in R is timed there, and its memory is not measured.
 """
 
 import gc
@@ -21,7 +22,7 @@ import numpy as np
 
 from solvers_bench.harness import machine
 from solvers_bench.harness.runs import Job, Run, Status, relative_error
-from solvers_bench.harness.stopwatch import Overdue, Stopwatch
+from solvers_bench.harness.stopwatch import Overdue, Stopwatch, Timing
 from solvers_bench.methods.base import Fit, Library, Method, UnableError
 from solvers_bench.problems.evaluator import objective
 from solvers_bench.problems.tasks import Task
@@ -40,6 +41,7 @@ def scores(task: Task, fit: Fit) -> list[float]:
     """Return the objective of a fit, at each of its points if it is a path."""
     if fit.objective is not None:
         return [fit.objective]
+    task = task.arranged("one_hot")
     if not task.path:
         return [objective(task.spec, task.X, task.y, fit.coef, fit.intercept)]
     points = zip(task.path, fit.coef, fit.intercept, strict=True)
@@ -78,6 +80,9 @@ class JobTimer:
             run = self._time_and_score(job)
         except Overdue:
             run = job.overdue(self._limit)
+            if job.method.library.is_in_r:
+                # R was ended with the call, and the data went with it.
+                self.forget()
         except UnableError as error:
             run = job.outcome("unable", str(error))
         except MemoryError:
@@ -95,8 +100,8 @@ class JobTimer:
         machine.release_memory()
 
     def _import(self, library: Library) -> float | None:
-        """Import the library, and return the seconds that it took, or None if it was done."""
-        if self._is_imported:
+        """Import the library, and return the seconds that it took, or None if none is due."""
+        if self._is_imported or library.is_in_r:
             return None
         start = time.perf_counter()
         for module in library.modules:
@@ -126,8 +131,10 @@ class JobTimer:
         allowance = job.allowance(self._limit)
         tasks = [task._replace(tolerance=job.tolerance) for task in self._tasks]
 
-        def work() -> list[Fit | None]:
-            return [method.call(task) for task in tasks]
+        def time_fits(allowed: float) -> tuple[list[Fit | None], Timing]:
+            fits, timing = self._stopwatch.time(lambda: list(map(method.call, tasks)), allowed)
+            own_times = [fit.seconds for fit in fits if fit and fit.seconds is not None]
+            return fits, timing._replace(seconds=sum(own_times)) if own_times else timing
 
         first_seconds = None
         compiling = 0.0
@@ -136,8 +143,8 @@ class JobTimer:
             allowed = allowance if was_warm else allowance + WARMING_SECONDS
             machine.forget_peak()
             with warnings.catch_warnings(record=True, action="always") as raised:
-                fits, timing = self._stopwatch.time(work, allowed)
-            peak = machine.peak_bytes(os.getpid())
+                fits, timing = time_fits(allowed)
+            peak = 0 if method.library.is_in_r else machine.peak_bytes(os.getpid())
             compiling += timing.compiling
             self._is_warm = True
             if not was_warm:
@@ -155,7 +162,7 @@ class JobTimer:
         if run.status == "ok" and relative_error(run.objectives, job.best) <= run.target:
             # Having finished once, it is not cut short for an unlucky repeat.
             while _needs_more_repeats(times, job.behind * len(tasks)):
-                times.append(self._stopwatch.time(work, 2 * self._limit)[1].seconds)
+                times.append(time_fits(2 * self._limit)[1].seconds)
             if predict := fits[0] and fits[0].predict:
                 prediction = self._median_seconds(lambda: predict(tasks[0].X))
         return replace(

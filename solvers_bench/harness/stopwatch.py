@@ -13,6 +13,16 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
+def timed(work: Callable[[], T], turns: int = 1) -> tuple[float, T]:
+    """Return the fastest plain wall time of so many calls, and the last call's result."""
+    times = []
+    for _ in range(turns):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
 class Overdue(BaseException):
     """Ends a call that is out of time. It is no `Exception`, so that no method catches it."""
 

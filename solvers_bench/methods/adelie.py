@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from solvers_bench.methods.base import (
+    APPROACH,
     UNLIMITED,
     Fit,
     Library,
@@ -15,9 +16,6 @@ from solvers_bench.methods.base import (
 )
 from solvers_bench.problems.evaluator import indicators
 from solvers_bench.problems.tasks import Task
-
-# Multiples of the strength, through which it comes down to it.
-_APPROACH = (16.0, 8.0, 4.0, 2.0)
 
 
 def _takes(paths: bool, task: Task) -> bool:
@@ -84,6 +82,6 @@ BASELINES = tuple(
     for name, approach, threaded in (
         ("adelie", (), False),
         ("adelie-threads", (), True),
-        ("adelie-approach", _APPROACH, False),
+        ("adelie-approach", APPROACH, False),
     )
 )

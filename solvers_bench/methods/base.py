@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from solvers_bench.methods.r_session import R_PREFIX
 from solvers_bench.problems.base import Array
 from solvers_bench.problems.tasks import Layout, Task
 
@@ -14,6 +15,8 @@ UNLIMITED = 10**8  # iterations
 # The words with which a method claims success.
 SUCCESS = ("optimal", "converged")
 SEPARABLE = ("none", "l1", "l2", "elastic_net")
+# Multiples of a strength, through which a method that is made for paths comes down to it.
+APPROACH = (16.0, 8.0, 4.0, 2.0)
 
 
 class UnableError(Exception):
@@ -30,6 +33,7 @@ class Fit(NamedTuple):
     predict: Callable[[Array], Any] | None = None  # where prediction is timed too
     route: str = ""
     objective: float | None = None  # the certificate's, where the evaluator cannot read the spec
+    seconds: float | None = None  # by its own clock, where it ran in another process
 
 
 class Library(NamedTuple):
@@ -38,6 +42,11 @@ class Library(NamedTuple):
     distribution: str
     modules: tuple[str, ...]  # imported before anything is timed
     compiles: bool = False  # with numba
+
+    @property
+    def is_in_r(self) -> bool:
+        """Whether it is a package of R, and so works in a process of its own."""
+        return self.distribution.startswith(R_PREFIX)
 
 
 def tolerance_grid(loosest: int, tightest: int) -> tuple[float, ...]:
@@ -140,7 +149,34 @@ class CentredData(NamedTuple):
 
 def with_intercept_column(task: Task) -> Any:
     """Return the features, after a column of ones if there is an intercept."""
-    return np.column_stack([np.ones(len(task.y)), task.X]) if task.intercept else task.X
+    from scipy import sparse
+
+    if not task.intercept:
+        return task.X
+    blocks = [np.ones((len(task.y), 1)), task.X]
+    return sparse.hstack(blocks) if task.is_sparse else np.hstack(blocks)
+
+
+def is_quantile_regression(task: Task) -> bool:
+    """Return whether a task is a quantile regression that `quantile_design` can write."""
+    return is_linear(task, ["absolute", "quantile"], ["none", "l1"])
+
+
+def quantile_design(task: Task) -> tuple[Any, Array]:
+    """Return the design and the targets of a quantile regression with no penalty.
+
+    Under `l1` the design gains two rows for each feature, whose check losses add up to the penalty.
+    """
+    from scipy import sparse
+
+    X = with_intercept_column(task)
+    if task.penalty == "none":
+        return X, task.y
+    p = task.X.shape[1]
+    rows = task.pinball[1] * sparse.eye(p, X.shape[1], k=int(task.intercept))
+    rows = sparse.vstack([rows, -rows])
+    design = sparse.vstack([X, rows]) if task.is_sparse else np.vstack([X, rows.toarray()])
+    return design, np.append(task.y, np.zeros(2 * p))
 
 
 def fit_with_intercept_first(task: Task, weights: Array, claim: str = "converged") -> Fit:

@@ -1,4 +1,4 @@
-"""glum, with the solver that it chooses for the penalty."""
+"""glum, with the solver that it chooses for the penalty. It takes a frame as it is."""
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _WIDEST = 10_000
 
 
 def _takes(task: Task) -> bool:
+    task = task.arranged("one_hot")
     return is_linear(task, _FAMILIES, SEPARABLE, paths=True) and task.X.shape[1] <= _WIDEST
 
 

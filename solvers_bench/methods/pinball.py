@@ -1,36 +1,24 @@
 """pinball-qr: quantreg's Frisch-Newton code, without and with Portnoy and Koenker's preprocessing.
 
-The design is made outside the timing. Under `l1` it gains two rows for each feature, whose check
-losses add up to the penalty.
+The design is made outside the timing.
 """
 
 from functools import partial
-
-import numpy as np
 
 from solvers_bench.methods.base import (
     Fit,
     Library,
     Method,
     fit_with_intercept_first,
-    is_linear,
+    is_quantile_regression,
+    quantile_design,
     tolerance_grid,
-    with_intercept_column,
 )
-from solvers_bench.problems.base import Array
 from solvers_bench.problems.tasks import Task
 
 
 def _takes(task: Task) -> bool:
-    return is_linear(task, ["absolute", "quantile"], ["none", "l1"]) and not task.is_sparse
-
-
-def _design(task: Task) -> tuple[Array, Array]:
-    X = with_intercept_column(task)
-    if task.penalty == "none":
-        return X, task.y
-    rows = task.pinball[1] * np.eye(X.shape[1])[task.intercept :]
-    return np.vstack([X, rows, -rows]), np.append(task.y, np.zeros(2 * len(rows)))
+    return is_quantile_regression(task) and not task.is_sparse
 
 
 def _solve(preprocess: bool, task: Task) -> Fit:
@@ -53,7 +41,7 @@ BASELINES = tuple(
         _takes,
         tolerance_grid(1, 9),
         "rows",
-        prepare=_design,
+        prepare=quantile_design,
     )
     for name, preprocess in (("pinball-pfn", True), ("pinball-fn", False))
 )

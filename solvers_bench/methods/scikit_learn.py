@@ -10,6 +10,7 @@ from solvers_bench.methods.base import (
     Method,
     coefficient_by_row,
     is_linear,
+    is_quantile_regression,
     tolerance_grid,
 )
 from solvers_bench.methods.libsvm import CACHE_MEGABYTES, is_svm
@@ -117,10 +118,6 @@ def _svc(task: Task) -> Fit:
     return Fit(task.X.T @ coef, model.intercept_[0])
 
 
-def _has_quantile(task: Task) -> bool:
-    return is_linear(task, ["absolute", "quantile"], ["none", "l1"])
-
-
 def _quantile(task: Task) -> Fit:
     from sklearn.linear_model import QuantileRegressor
 
@@ -145,5 +142,5 @@ BASELINES = (
     *GLMS,
     LIBLINEAR,
     SVC,
-    Method("sklearn-quantile", _quantile, _LIBRARY, _has_quantile),
+    Method("sklearn-quantile", _quantile, _LIBRARY, is_quantile_regression),
 )

@@ -65,7 +65,7 @@ def _solve(
 
 
 def _has_model(task: Task) -> bool:
-    return task.kind == "linear" or (task.kind == "kernel" and task.loss in _KINKED)
+    return task.kind in ("linear", "frame") or (task.kind == "kernel" and task.loss in _KINKED)
 
 
 def _has_dual(task: Task) -> bool:
@@ -80,7 +80,9 @@ def _through(
     `tolerances` and `threads` are the solver's own names for those options.
     """
     call = partial(_solve, name.partition("-")[0].upper(), tolerances, threads, options)
-    return Method(f"cvxpy-{name}", call, _LIBRARY, _has_model, _TOLERANCES, None, "cvxpy", start)
+    return Method(
+        f"cvxpy-{name}", call, _LIBRARY, _has_model, _TOLERANCES, "one_hot", "cvxpy", start
+    )
 
 
 _FEASIBILITY = ["primal_feasibility_tolerance", "dual_feasibility_tolerance"]

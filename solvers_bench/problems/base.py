@@ -59,6 +59,8 @@ class Problem:
     copies: int = 1  # independent data sets, with seeds 0, 1, ..., fitted one after another
     target: float = TARGET  # the relative accuracy that counts
     family: str = ""
+    # The distribution that people use for this job, against which a report has a line of its own.
+    rival: str = ""
     # The first regularizer's strength as a fraction of λ_max, in place of the spec's.
     strength_fraction: float | None = None
     points: int = 0  # of a path from λ_max down to that fraction

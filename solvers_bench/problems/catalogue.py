@@ -4,6 +4,7 @@ Each has a free intercept, unless its spec leaves it out for the sake of peers t
 it.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +20,8 @@ from solvers_bench.problems.base import (
 )
 from solvers_bench.problems.chains import CHAINS, Handwriting
 from solvers_bench.problems.datasets import Adult, Messages, Tabular
-from solvers_bench.problems.generated import Correlated, Text
+from solvers_bench.problems.frames import Frame
+from solvers_bench.problems.generated import Correlated, Scattered, Text
 from solvers_bench.problems.kernels import Curved, Spam, rbf_spec
 from solvers_bench.problems.matrices import Digits, LowRankRegression
 
@@ -43,6 +45,46 @@ _SVM = make_spec("hinge", "l2")
 _PLAIN_SVM = make_spec("hinge", "l2", intercept=False)
 _UPPER = {"type": "quantile", "tau": 0.9}
 _HUBER = {"type": "huber", "delta": 1.0}
+
+
+def _frames(
+    name: str, rows: int, numbers: int, levels: Sequence[int], **strengths: float
+) -> list[Problem]:
+    """Return Poisson regressions on one frame, under each regularizer at its strength."""
+    return [
+        Frame(
+            f"poisson-{penalty}-frame-{name}",
+            make_spec("poisson", penalty, strength),
+            counts,
+            rows,
+            numbers,
+            rival="glum",
+            levels=tuple(levels),
+        )
+        for penalty, strength in strengths.items()
+    ]
+
+
+def _weak_logistic(name: str, rows: int, columns: int, density: float, strength: float) -> Problem:
+    """Return a sparse `l1` logistic regression, at a strength that keeps most coefficients."""
+    spec = make_spec("logistic", "l1", strength)
+    problem = Scattered(f"logistic-l1-weak-{name}", spec, noisy_labels, rows, columns)
+    return replace(problem, density=density, rival="liblinear-official")
+
+
+def _tiny(
+    model: str, loss: str, penalty: str, targets: Callable[..., Array], strength: float
+) -> list[Problem]:
+    """Return a model on three tiny data sets: at this strength, a stronger and a weaker one."""
+    problems = (
+        Problem("200x10", make_spec(loss, penalty, strength), targets, 200, 10),
+        Correlated("50x40", make_spec(loss, penalty, 5 * strength), targets, 50, 40, relevant=5),
+        Scattered("sparse", make_spec(loss, penalty, strength / 5), targets, 400, 60, density=0.05),
+    )
+    return [
+        replace(each, name=f"tiny-{model}-{each.name}", rival="scikit-learn") for each in problems
+    ]
+
 
 FULL = (
     *_in_family(
@@ -71,6 +113,9 @@ FULL = (
         Adult("svm-a9a-intercept", _SVM, rows=8000),
         Text("svm-text", _PLAIN_SVM, noisy_labels),
         Problem("huber", make_spec(_HUBER), rows=20_000, columns=50),
+        *_tiny("ridge", "squared", "l2", gaussian, 1.0),
+        *_tiny("lasso", "squared", "l1", gaussian, 10.0),
+        *_tiny("svm", "hinge", "l2", noisy_labels, 1.0),
     ),
     *_in_family(
         "SOCP",
@@ -123,7 +168,11 @@ FULL = (
             standardised=True,
         ),
         Text("logistic-l1-text", _SPARSE_LOGISTIC, noisy_labels, strength_fraction=0.02),
+        _weak_logistic("15k", 15_000, 8000, density=0.004, strength=1.0),
+        _weak_logistic("40k", 40_000, 1000, density=0.02, strength=5.0),
+        _weak_logistic("6k", 6000, 4000, density=0.002, strength=0.2),
         Adult("logistic-a9a", make_spec("logistic", "l2")),
+        *_tiny("logistic", "logistic", "l2", noisy_labels, 1.0),
         Tabular(
             "poisson-randhie",
             make_spec("poisson"),
@@ -132,6 +181,9 @@ FULL = (
             column="mdvis",
         ),
         Problem("poisson-200k", make_spec("poisson"), counts, rows=200_000, columns=50),
+        *_frames("1m", 1_000_000, 8, [5, 10, 20, 50, 100, 300, 1000], l2=100.0, l1=100.0),
+        *_frames("200k", 200_000, 2, [4, 40, 2000], l2=1.0, l1=5.0),
+        *_frames("30k", 30_000, 20, range(3, 23), l2=1000.0, l1=30.0),
         Digits("softmax-digits", make_spec("softmax", "l2"), brightest=1.0),
     ),
     *_in_family(

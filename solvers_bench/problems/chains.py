@@ -1,14 +1,17 @@
 """Chains on real data. Labels are numbered, and there is no intercept."""
 
-import gzip
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from solvers_bench.problems.base import STRUCTURED_TARGET, Problem, Spec, make_spec
-from solvers_bench.problems.datasets import locate
+from solvers_bench.problems.datasets import locate, read_lines
 from solvers_bench.problems.evaluator import chain_accuracy
+
+# The columns of each word: in CoNLL-2000 itself, its part of speech and its chunk.
+Sentence = list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,12 @@ class Chunking(Chains):
         splits = []
         column_of: dict[str, int] = {}
         for name in ("train", "test"):
-            path = locate(f"conll2000/{name}.txt.gz", self.folder)
-            paragraphs = gzip.decompress(path.read_bytes()).decode().strip().split("\n\n")
-            sentences = [list(map(str.split, each.splitlines())) for each in paragraphs]
-            items = [_features_at(words, t) for words in sentences for t in range(len(words))]
+            sentences = read_sentences(name, self.folder)
+            items = [
+                word_features(words, t) + tag_features(words, t)
+                for words in sentences
+                for t in range(len(words))
+            ]
             if name == "train":
                 vocabulary = sorted({feature for item in items for feature in item})
                 column_of = {feature: j for j, feature in enumerate(vocabulary)}
@@ -85,14 +90,25 @@ class Chunking(Chains):
         return splits
 
 
-def _features_at(words: list[list[str]], t: int) -> list[str]:
-    """Return the names of the features that are on at position t of a sentence."""
+def read_sentences(part: str, folder: Path | None) -> list[Sentence]:
+    """Return the sentences of CoNLL-2000's part `train` or `test`."""
+    text = "\n".join(read_lines(locate(f"conll2000/{part}.txt.gz", folder)))
+    return [list(map(str.split, each.splitlines())) for each in text.strip().split("\n\n")]
 
-    def at(step: int, column: int) -> str:
-        return words[t + step][column].lower() if 0 <= t + step < len(words) else ""
 
-    features = [f"word{step} {at(step, 0)}" for step in (-1, 0, 1)] + [f"end {at(0, 0)[-3:]}"]
-    return features + [f"tag{step} {at(step, 1)}" for step in range(-2, 3)]
+def _at(words: Sentence, t: int, column: int) -> str:
+    return words[t][column].lower() if 0 <= t < len(words) else ""
+
+
+def word_features(words: Sentence, t: int) -> list[str]:
+    """Return the names of the features that the words give position t of a sentence."""
+    nearby = [f"word{step} {_at(words, t + step, 0)}" for step in (-1, 0, 1)]
+    return [*nearby, f"end {_at(words, t, 0)[-3:]}"]
+
+
+def tag_features(words: Sentence, t: int) -> list[str]:
+    """Return the names of the features that the parts of speech give position t of a sentence."""
+    return [f"tag{step} {_at(words, t + step, 1)}" for step in range(-2, 3)]
 
 
 def chain_spec(loss: str, strength: float) -> Spec:

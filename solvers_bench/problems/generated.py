@@ -1,4 +1,4 @@
-"""Generated wide and sparse data, of which few features matter."""
+"""Generated wide and sparse data."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -60,3 +60,18 @@ class Text(Problem):
         used = by_rank[:2000:4]
         truth[used] = rng.standard_normal(len(used))
         return X, self.targets(_scaled(X @ truth), rng)
+
+
+@dataclass(frozen=True)
+class Scattered(Problem):
+    """Standard normal entries in a share `density` of the cells. Every feature matters."""
+
+    density: float = 0.01
+
+    def generate(self, seed: int) -> tuple[Any, Array]:
+        from scipy import sparse
+
+        rng = np.random.default_rng(seed)
+        X = sparse.random(self.rows, self.columns, self.density, "csr", float, rng)
+        X.data = rng.standard_normal(X.nnz)
+        return X, self.targets(_scaled(X @ rng.standard_normal(self.columns)), rng)

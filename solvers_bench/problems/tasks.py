@@ -6,9 +6,10 @@ import numpy as np
 
 from solvers_bench.problems.base import TARGET, Array, Problem, Spec
 from solvers_bench.problems.evaluator import group_columns, indicators
+from solvers_bench.problems.frames import column_arrays, one_hot, widths
 
-# C order or CSR; Fortran order or CSC.
-Layout = Literal["rows", "columns"]
+# C order or CSR; Fortran order or CSC; a frame as its matrix, and any matrix as it is.
+Layout = Literal["rows", "columns", "one_hot"]
 _SELECTING = ("l1", "elastic_net", "group_l2", "l21")
 
 
@@ -71,9 +72,14 @@ class Task(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """The kind of model: linear, kernel, sequence, matrix, or files."""
+        """The kind of model: linear, frame, kernel, sequence, matrix, or files.
+
+        A frame's is a linear model whose data are columns of pandas.
+        """
         if self.X is None:
             return "files"
+        if hasattr(self.X, "dtypes"):
+            return "frame"
         if "kernel" in self.spec:
             return "kernel"
         return self.spec.get("outputs", {}).get("type", "linear")
@@ -83,7 +89,9 @@ class Task(NamedTuple):
         return _with_regularizer_keys(self.spec, strength=float(strength))
 
     def arranged(self, layout: Layout | None) -> "Task":
-        """Return the task with its features stored by rows or by columns."""
+        """Return the task with its features in this layout."""
+        if layout == "one_hot":
+            return self._replace(X=one_hot(self.X)) if self.kind == "frame" else self
         if layout is None or self.kind not in ("linear", "kernel"):
             return self
         if self.is_sparse:
@@ -96,10 +104,14 @@ class Task(NamedTuple):
             return ""
         X = self.X[0] if self.kind == "sequence" else self.X
         shape = " × ".join(f"{count:,}" for count in (*X.shape, *self.y.shape[1:]))
+        if self.kind == "frame":
+            return f"{shape}, a frame of {sum(widths(X)):,} features"
         return shape + (f", {X.nnz:,} nonzero" if hasattr(X, "nnz") else "")
 
     def arrays(self) -> list[Any]:
         """Return the arrays that hold the data."""
+        if self.kind == "frame":
+            return [*column_arrays(self.X), self.y]
         parts = [*(self.X if isinstance(self.X, tuple) else [self.X]), self.y]
         held = ([p.data, p.indices, p.indptr] if hasattr(p, "nnz") else [p] for p in parts)
         return [array for arrays in held for array in arrays if array is not None]
@@ -128,7 +140,7 @@ def lambda_max(task: Task) -> float:
             residual = residual / np.linalg.norm(residual)
     else:
         raise ValueError(f"the largest useful strength is not known for {task.loss}")
-    gradient = task.X.T @ residual
+    gradient = task.arranged("one_hot").X.T @ residual
     if task.penalty == "group_l2":
         return max(float(np.linalg.norm(gradient[group])) for group in task.groups)
     if task.penalty == "l21":

@@ -1,13 +1,13 @@
 """Models on real data, judged on rows that they did not see. Nothing is tuned on those rows."""
 
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from solvers_bench.harness.report import duration
+from solvers_bench.harness.stopwatch import timed
 from solvers_bench.problems.base import Spec
 from solvers_bench.problems.datasets import MissingDataError, locate
 from solvers_bench.suites.data_files import Files
@@ -56,12 +56,12 @@ def accuracy_row(case: AccuracyCase, folder: Path | None, seconds: float) -> dic
             strength = max(tried, key=lambda s: tried[s]["accuracy"])
             spec = spec | _l2(strength)
             row["strength"] = f"{strength:g}"
-        started = time.perf_counter()
-        result = _result(spec | {"data": data}, case.groups if "holdout" in data else None)
+        groups = case.groups if "holdout" in data else None
+        elapsed, result = timed(lambda: _result(spec | {"data": data}, groups))
     row["status"] = result.status
     if result.status != "optimal":
         row["status"] += f" ({result.gap:.0e})"
-    row["time"] = duration(time.perf_counter() - started)
+    row["time"] = duration(elapsed)
     metrics = result.metrics["test"]
     return row | {
         shown: f"{metrics[key]:.1%}"

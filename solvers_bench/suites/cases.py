@@ -82,7 +82,8 @@ _CHAINS = (
 OCR = tuple(_ocr(*chain, degree) for degree in (1, 2, 3) for chain in _CHAINS)
 
 
-def _words(column: str) -> list[Spec]:
+def word_blocks(column: str) -> list[Spec]:
+    """Return the blocks of features for a word's spelling, and for its neighbours."""
     word_only = {
         "type": "token",
         "case": False,
@@ -97,6 +98,12 @@ def _words(column: str) -> list[Spec]:
     ]
 
 
+CHUNKING_FEATURES = [
+    *word_blocks("word"),
+    {"columns": "tag", "expand": {"type": "window", "size": 2}},
+]
+
+
 def _tagging(loss: str, strength: float, **outputs: Any) -> Spec:
     data = {key: f"ud_ewt/en_ewt-ud-{key}.conllu.gz" for key in ("train", "test")}
     return _spec(
@@ -104,16 +111,19 @@ def _tagging(loss: str, strength: float, **outputs: Any) -> Spec:
         {"type": "sequence", "target": "upos"} | outputs,
         loss,
         strength,
-        features=_words("form"),
+        features=word_blocks("form"),
     )
 
 
 def _chunking(loss: str, strength: float, **outputs: Any) -> Spec:
     data: Spec = {key: f"conll2000/{key}.txt.gz" for key in ("train", "test")}
     data["columns"] = ["word", "tag", "chunk"]
-    features = [*_words("word"), {"columns": "tag", "expand": {"type": "window", "size": 2}}]
     return _spec(
-        data, {"type": "sequence", "target": "chunk"} | outputs, loss, strength, features=features
+        data,
+        {"type": "sequence", "target": "chunk"} | outputs,
+        loss,
+        strength,
+        features=CHUNKING_FEATURES,
     )
 
 

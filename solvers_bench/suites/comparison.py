@@ -13,6 +13,8 @@ from solvers_bench.harness.report import Report, Table, duration, escaped, megab
 from solvers_bench.harness.runs import Run
 
 NEAR = 1.5  # times our best route
+# A fit that takes a specialist longer than this is more than its fixed cost.
+SUBSTANTIAL_SECONDS = 0.005
 # Each column's groups. `auto` takes one of our routes, so it is among them.
 _SIDES = {
     "our best route": ("auto", "routes"),
@@ -35,6 +37,22 @@ class _ProblemFigures:
             self.best[_ROUTES] = None
         self.ratios = {side: Ratio.of(best, self.auto) for side, best in self.best.items()}
         self.ratios[_ROUTES] = Ratio.of(self.auto, self.best[_ROUTES])
+
+    @property
+    def is_substantial(self) -> bool:
+        """Whether the fastest specialist takes over `SUBSTANTIAL_SECONDS`."""
+        specialist = self.best[_SPECIALISTS]
+        return specialist is not None and specialist.seconds > SUBSTANTIAL_SECONDS
+
+    def ratio_to_rival(self, limit: float) -> Ratio | None:
+        """Return the time of the problem's rival library over ours, if it had an accurate run."""
+        rival = self.result.problem.rival
+        counted = {
+            name: each
+            for name, each in self.rankings.items()
+            if each.run.library == rival and each.counts
+        }
+        return Ratio.of(best_of(counted, ["specialists"], limit), self.auto)
 
     def row(self) -> dict[str, str]:
         """Return the problem's row of the main table."""
@@ -77,7 +95,7 @@ def compare(title: str, results: Sequence[ProblemResult], limit: float) -> Repor
     report = Report(title, [problem.row() for problem in problems])
     report.runs = [run for result in results for run in result.runs]
     report.figures["problems"] = [problem.figures() for problem in problems]
-    _summarise(problems, report)
+    _summarise(problems, limit, report)
     report.sections = {
         "Every contestant that can take each problem.": [
             {"problem": problem.name, "contestant": name, **_details(ranking)}
@@ -94,25 +112,39 @@ def compare(title: str, results: Sequence[ProblemResult], limit: float) -> Repor
     return report
 
 
-def _summarise(problems: Sequence[_ProblemFigures], report: Report) -> None:
+def _add_mean(
+    report: Report, key: str, subject: str, ratios: Sequence[tuple[Ratio | None, str]]
+) -> None:
+    """Add the geometric mean and the worst of these ratios, each with its problem's name."""
+    named_ratios = [(each, name) for each, name in ratios if each]
+    if not named_ratios:
+        return
+    mean = Ratio.geometric_mean([each for each, _ in named_ratios])
+    worst, where = min(named_ratios)
+    report.figures[key] = {"geometric_mean": mean._asdict(), "worst": worst._asdict()}
+    text = f"{subject}: a geometric mean of {mean} over "
+    text += f"{_count_of_problems(len(named_ratios))}; at worst {worst}, on {where}."
+    uncharged = [each for each, _ in named_ratios if not (each.at_least or each.at_most)]
+    if 0 < len(uncharged) < len(named_ratios):
+        text += f" Over the {len(uncharged)} with no charge, {Ratio.geometric_mean(uncharged)}."
+    report.summary.append(text)
+
+
+def _summarise(problems: Sequence[_ProblemFigures], limit: float, report: Report) -> None:
     """Add the mean and the worst ratios to the report's summary and figures."""
 
-    def ratios(side: str) -> list[tuple[Ratio, str]]:
-        return [(each, problem.name) for problem in problems if (each := problem.ratios[side])]
+    def ratios(side: str, among: Sequence[_ProblemFigures] = problems) -> list[tuple[Ratio, str]]:
+        return [(each, problem.name) for problem in among if (each := problem.ratios[side])]
 
-    for side, key in ((_CVXPY, "cvxpy"), (_SPECIALISTS, "specialists")):
-        if named_ratios := ratios(side):
-            mean = Ratio.geometric_mean([each for each, _ in named_ratios])
-            worst, where = min(named_ratios)
-            report.figures[key] = {"geometric_mean": mean._asdict(), "worst": worst._asdict()}
-            text = f"{side[0].upper()}{side[1:]} / `auto`: a geometric mean of {mean} over "
-            text += f"{_count_of_problems(len(named_ratios))}; at worst {worst}, on {where}."
-            uncharged = [each for each, _ in named_ratios if not (each.at_least or each.at_most)]
-            if 0 < len(uncharged) < len(named_ratios):
-                text += (
-                    f" Over the {len(uncharged)} with no charge, {Ratio.geometric_mean(uncharged)}."
-                )
-            report.summary.append(text)
+    _add_mean(report, "cvxpy", "CVXPY's best / `auto`", ratios(_CVXPY))
+    _add_mean(report, "specialists", "Fastest specialist / `auto`", ratios(_SPECIALISTS))
+    substantial = [problem for problem in problems if problem.is_substantial]
+    subject = f"The same where that specialist takes over {duration(SUBSTANTIAL_SECONDS)}"
+    _add_mean(report, "substantial", subject, ratios(_SPECIALISTS, substantial))
+    for rival in sorted({problem.result.problem.rival for problem in problems} - {""}):
+        posed = [problem for problem in problems if problem.result.problem.rival == rival]
+        to_rival = [(problem.ratio_to_rival(limit), problem.name) for problem in posed]
+        _add_mean(report, rival, f"{rival} / `auto`, on the problems posed for it", to_rival)
     if named_ratios := ratios(_ROUTES):
         far = [
             f"{name} ({each})" for each, name in named_ratios if each.value > NEAR or each.at_least

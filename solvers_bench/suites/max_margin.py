@@ -1,6 +1,5 @@
 """Max-margin networks on real data, each beside the nearest problem that was always quick."""
 
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 
 from solvers_bench.harness.benchmark_run import Settings
 from solvers_bench.harness.report import duration, ratio
+from solvers_bench.harness.stopwatch import timed
 from solvers_bench.problems.base import Spec, make_spec
 from solvers_bench.problems.chains import Handwriting, chain_spec
 from solvers_bench.problems.datasets import MissingDataError, locate
@@ -75,13 +75,8 @@ _COMPARISONS = {
 NAMES = tuple(_COMPARISONS)
 
 
-def _timed(fit: _Fit, spec: Spec, time_limit: float) -> tuple[float, Any]:
-    """Return the seconds that one fit takes, and its result."""
-    limited = spec | {"solve": spec.get("solve", {}) | {"time_limit": time_limit}}
-    start = time.perf_counter()
-    with warnings.catch_warnings(action="ignore"):
-        result = fit(limited)
-    return time.perf_counter() - start, result
+def _limited(spec: Spec, time_limit: float) -> Spec:
+    return spec | {"solve": spec.get("solve", {}) | {"time_limit": time_limit}}
 
 
 def _row(name: str, settings: Settings) -> dict[str, str]:
@@ -93,8 +88,9 @@ def _row(name: str, settings: Settings) -> dict[str, str]:
         return {"problem": name, "status": str(error)}
 
     def warm(each: Spec) -> tuple[float, Any]:
-        _timed(fit, each, _WARM_UP_SECONDS)
-        return _timed(fit, each, settings.limits.seconds)
+        with warnings.catch_warnings(action="ignore"):
+            fit(_limited(each, _WARM_UP_SECONDS))
+            return timed(partial(fit, _limited(each, settings.limits.seconds)))
 
     seconds, result = warm(spec)
     row = {"problem": name, "route": result.solver, "status": result.status}

@@ -14,6 +14,8 @@ from solvers_bench.suites import side_by_side
 from solvers_bench.suites.combinations import combinations
 from solvers_bench.suites.comparison import compare
 from solvers_bench.suites.coverage import coverage
+from solvers_bench.suites.first_fit import first_fit
+from solvers_bench.suites.latency import latency
 from solvers_bench.suites.partitioned import partitioned
 from solvers_bench.suites.robust import robust
 from solvers_bench.suites.scaling import scaling
@@ -67,7 +69,9 @@ RACES = {suite.__name__: suite for suite in (quick, full, held_out)}
 _OTHERS = (
     scaling,
     first_run,
+    first_fit,
     startup,
+    latency,
     side_by_side.speed,
     side_by_side.lowering,
     side_by_side.small,

@@ -1,6 +1,5 @@
 """Relaxed clipping against convex losses, with a fifth of the rows planted at high leverage."""
 
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from solvers_bench.harness.benchmark_run import BenchmarkRun, check_names
 from solvers_bench.harness.report import Report, Table, duration
+from solvers_bench.harness.stopwatch import timed
 
 SEEDS = 10
 _ROWS = 200
@@ -137,15 +137,14 @@ def _tightness() -> Table:
     return table
 
 
-def _timed(base: str, n: int, p: int, kernel: str | None = None) -> dict[str, str]:
+def _size_row(base: str, n: int, p: int, kernel: str | None = None) -> dict[str, str]:
     X, y, *_ = draw("near", base != "squared", 0, n, p)
-    started = time.perf_counter()
-    result = _fit(_clipped(base), X, y, kernel=kernel).result
+    seconds, result = timed(lambda: _fit(_clipped(base), X, y, kernel=kernel).result)
     return {
         "rows": f"{n:,}",
         "features": f"{p}, `{kernel}` kernel" if kernel else f"{p}",
         "base": f"`{base}`",
-        "time": duration(time.perf_counter() - started),
+        "time": duration(seconds),
         "steps": str(result.iterations),
         "status": f"{result.status} ({result.gap:.0e})",
     }
@@ -160,8 +159,8 @@ _SECTIONS: dict[str, tuple[str, Callable[[], Table]]] = {
     "classes": ("Test error with even classes: median (worst).", lambda: _errors(True, 0.0)),
     "uneven": ("Test error with 69% in one class: median (worst).", lambda: _errors(True)),
     "tightness": ("The bound as a share of the model's clipped objective.", _tightness),
-    "sizes": ("Whole fits.", lambda: [_timed(*size) for size in _SIZES]),
-    "kernel": ("With a kernel.", lambda: [_timed("squared", *size, "rbf") for size in _KERNELS]),
+    "sizes": ("Whole fits.", lambda: [_size_row(*size) for size in _SIZES]),
+    "kernel": ("With a kernel.", lambda: [_size_row("squared", *size, "rbf") for size in _KERNELS]),
 }
 
 

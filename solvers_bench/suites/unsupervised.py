@@ -1,8 +1,7 @@
 """Codes, clusters and transduction: time and recovery, beside numpy, CVXPY and scikit-learn."""
 
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,19 +10,10 @@ import numpy as np
 from solvers_bench.harness import machine
 from solvers_bench.harness.benchmark_run import BenchmarkRun, UnknownNameError
 from solvers_bench.harness.report import Report, duration, ratio
+from solvers_bench.harness.stopwatch import timed
 from solvers_bench.problems.base import Array
 
 Row = dict[str, str]
-
-
-def _timed(work: Callable[[], Any], turns: int = 1) -> tuple[float, Any]:
-    """Return the fastest time of so many calls, and the last call's result."""
-    times = []
-    for _ in range(turns):
-        started = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - started)
-    return min(times), result
 
 
 def _solve(outputs: Any, loss: str, strength: float | None, *data: Any, turns: int = 1) -> Any:
@@ -35,7 +25,7 @@ def _solve(outputs: Any, loss: str, strength: float | None, *data: Any, turns: i
         spec["solve"] = {"tolerance": 1e-4}
     if strength is not None:
         spec["regularizer"] = {"type": "trace", "strength": strength}
-    return _timed(partial(cl.solve, spec, *data), turns)
+    return timed(partial(cl.solve, spec, *data), turns)
 
 
 def _row(
@@ -63,7 +53,7 @@ def _codes() -> Iterator[Row]:
     X = L + random.normal(size=L.shape)
     codes = {"type": "codes"}
     ours = _solve(codes, "squared", 100, X, turns=3)
-    seconds, (U, s, Vt) = _timed(lambda: np.linalg.svd(X - X.mean(axis=0), False), 3)
+    seconds, (U, s, Vt) = timed(lambda: np.linalg.svd(X - X.mean(axis=0), False), 3)
     error = np.abs(ours[1].reconstruct() - X.mean(axis=0) - U * np.maximum(s - 100, 0) @ Vt).max()
     yield _row("PCA, 2,000 × 300", ours, f"{error:.0e} from thresholding", "numpy's SVD", seconds)
     for n, p, rank in ((80, 40, 2), (500, 100, 5), (1000, 300, 10)):
@@ -78,7 +68,7 @@ def _codes() -> Iterator[Row]:
             cost = cp.sum(cp.abs(Z + np.ones((n, 1)) @ b - X)) + n**0.5 * cp.normNuc(Z)
             work = partial(cp.Problem(cp.Minimize(cost)).solve, solver="SCS", eps=1e-6)
             peer = "CVXPY with SCS"
-            seconds = _timed(work)[0]
+            seconds = timed(work)[0]
         error = np.linalg.norm(ours[1].reconstruct() - L) / np.linalg.norm(L)
         name = f"robust PCA, {n:,} × {p}, rank {rank}, 10% gross errors"
         yield _row(name, ours, f"rank {ours[1].rank}, relative error {error:.0e}", peer, seconds)
@@ -97,7 +87,7 @@ def _clusters() -> Iterator[Row]:
 
     def relaxed(name: str, X: Array, truth: Any, k: int) -> Row:
         ours = _solve({"type": "clusters", "count": k}, "squared", None, X)
-        seconds, lloyd = _timed(partial(KMeans(k, n_init=10, random_state=0).fit, X))
+        seconds, lloyd = timed(partial(KMeans(k, n_init=10, random_state=0).fit, X))
         peer = "KMeans, no bound"
         bound = ours[1].result.relaxation
         if len(X) <= 100:
@@ -105,7 +95,7 @@ def _clusters() -> Iterator[Row]:
             limits = [Z >= 0, cp.sum(Z, axis=1) == 1, cp.trace(Z) == k]
             problem = cp.Problem(cp.Maximize(cp.sum(cp.multiply(X @ X.T, Z))), limits)
             peer = "CVXPY with SCS"
-            seconds = _timed(partial(problem.solve, "SCS", eps=1e-4))[0]
+            seconds = timed(partial(problem.solve, "SCS", eps=1e-4))[0]
         outcome = (
             f"within {bound.gap:.2%} of the best, {2 * bound.rounded / lloyd.inertia_:.4f} of "
         )
@@ -134,7 +124,7 @@ def _transduction() -> Iterator[Row]:
     X = np.where(random.random(L.shape) < 0.5, np.nan, L + 0.5 * random.normal(size=L.shape))
     ours = _solve({"transductive": True}, "logistic", 15, X, np.where(known, truth, np.nan))
     filled = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
-    seconds, peer = _timed(partial(LogisticRegression().fit, filled[known], truth[known]))
+    seconds, peer = timed(partial(LogisticRegression().fit, filled[known], truth[known]))
     our_accuracy, their_accuracy = (
         np.mean((y == truth)[~known]) for y in (ours[1].labels, peer.predict(filled))
     )

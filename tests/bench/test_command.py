@@ -12,12 +12,15 @@ from typer.testing import CliRunner
 
 import convexlearn as cl
 from convexlearn.cli.main import app
+from solvers_bench.harness import machine
 from solvers_bench.harness.measure import scores
 from solvers_bench.methods.ours import AUTO
+from solvers_bench.problems.base import Problem, make_spec
 from solvers_bench.problems.catalogue import FULL
 from solvers_bench.problems.datasets import Adult, Messages
 from solvers_bench.problems.tasks import pose
 from solvers_bench.problems.user_specs import from_file
+from solvers_bench.suites import first_fit
 from solvers_bench.suites.registry import SUITES
 from tests.conftest import ROOT
 
@@ -178,6 +181,29 @@ def test_a_users_specs_are_compared():
         ["auto", "sklearn-quantile"],
         ["auto", "cvxpy:CLARABEL"],
     ]
+
+
+def test_every_library_tunes_to_our_choice():
+    printed = bench("tuning", "--only", "lasso-diabetes", "--rows", 60).stdout
+    assert "We are no slower than scikit-learn on" in printed
+    assert ("than cv.glmnet on" if machine.version("r-glmnet") else "missing r-glmnet") in printed
+
+
+def test_one_prediction_is_timed_beside_each_peer(tmp_path):
+    Path("conll2000").mkdir()
+    Path("conll2000", "train.txt").write_text("A DT B-NP\ncat NN I-NP\nsat VBD B-VP\n\n" * 10)
+    jobs = "sentence-chunking,record-spline,text"
+    printed = bench("latency", "--only", jobs, "--rows", 5, "--data", tmp_path).stdout
+    assert "ms, scikit-learn |" in printed and "python-crfsuite |" in printed
+    assert "needs sms_spam.csv.gz" in printed
+
+
+def test_a_first_fit_is_timed_in_new_processes(monkeypatch):
+    monkeypatch.setattr(first_fit, "PROBLEMS", [Problem("ridge", make_spec("squared", "l2"))])
+    monkeypatch.setattr(first_fit, "_LATER_PROCESSES", 1)
+    assert "| new process less warm |" in bench("first_fit", "--rows", 60, "--out", "out").stdout
+    runs = report_in("out")["runs"]
+    assert [(run["status"], run["import_seconds"] is None) for run in runs] == [("ok", False)] * 2
 
 
 def test_a_first_run_is_timed_from_the_shell():

@@ -4,6 +4,7 @@ import json
 import math
 import multiprocessing
 import os
+import pickle
 import signal
 import time
 import warnings
@@ -19,14 +20,16 @@ from solvers_bench.harness.journal import Journal
 from solvers_bench.harness.rankings import rankings
 from solvers_bench.harness.repeat_timings import repeat_timings
 from solvers_bench.harness.report import escaped
-from solvers_bench.harness.runner import Limits
+from solvers_bench.harness.runner import Limits, Runner
 from solvers_bench.harness.runs import Job, Run
 from solvers_bench.harness.stopwatch import Overdue, Stopwatch
 from solvers_bench.harness.sweep import fastest_accurate, sweep
 from solvers_bench.methods import our_methods
 from solvers_bench.methods.base import Fit, Library, Method, tolerance_grid
+from solvers_bench.methods.r_session import RSession, r_versions
 from solvers_bench.problems.base import Problem, make_spec
 from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK
+from solvers_bench.problems.tasks import pose
 from solvers_bench.suites.comparison import compare
 from solvers_bench.suites.side_by_side import columns
 
@@ -262,6 +265,39 @@ def test_a_missing_peer_is_reported_and_not_charged():
     assert "specialists" not in report.figures
 
 
+def test_without_r_its_peers_are_missing(monkeypatch, request):
+    request.addfinalizer(r_versions.cache_clear)
+    r_versions.cache_clear()
+    monkeypatch.setenv("PATH", "")
+    found, _ = run_calls([least_squares], library=Library("r-glmnet", ()))
+    assert compare("", [found], 10).table[0]["fastest specialist"] == "missing r-glmnet"
+
+
+R = RSession("")
+
+
+def give_r_the_targets(task):
+    R.assign("y", task.y)
+
+
+def is_endless_in_r_when_loose(task):
+    R.seconds("Sys.sleep(600)" if task.tolerance > 1e-3 else "NULL")
+    return least_squares(task._replace(y=R.values("y")))._replace(seconds=1 / 1024)
+
+
+def test_r_keeps_its_own_time_and_gets_its_data_again_after_a_timeout(tmp_path):
+    if not r_versions():
+        pytest.skip("R is not installed")
+    method = Method(
+        "r", is_endless_in_r_when_loose, Library("r-base", ()), prepare=give_r_the_targets
+    )
+    data = tmp_path / "tasks"
+    data.write_bytes(pickle.dumps([pose(TINY)]))
+    with closing(Runner(Limits(1, seconds=0.5))) as runner:
+        late, good = (runner.run(Job(TINY, method, each), data) for each in (0.1, 1e-6))
+    assert (late.status, good.status, set(good.samples)) == ("timeout", "ok", {1 / 1024})
+
+
 def two_results():
     ours = made_up("auto", 1e-6, 0.5, 1.0, group="auto", detail="optimal")
     first = [
@@ -286,13 +322,30 @@ def test_failures_are_charged_and_claims_are_checked():
     report = compare("", two_results(), limit=10)
     assert [row["CVXPY / auto"] for row in report.table] == ["≥ 20×", "5.00×"]
     assert report.table[0]["CVXPY's best"] == "failed, charged 10 s"
-    cvxpy, specialists, routes, _ = report.summary
+    cvxpy, specialists, _, routes, _ = report.summary
     assert "mean of ≥ 10× over 2" in cvxpy and "Over the 1 with no charge, 5.00×" in cvxpy
     assert "mean of 4.00× over 2 problems; at worst 2.00×" in specialists
     assert "on 1 of 2 problems (50%)" in routes
     assert "| peer | 2 | 50% |" in report.markdown({})
     figures = json.loads(report.json({}))["figures"]
     assert figures["specialists"]["geometric_mean"]["value"] == pytest.approx(4)
+
+
+def test_the_summary_sets_apart_quick_fits_and_each_rival():
+    def result(name, rival, **seconds):
+        runs = [made_up(peer, 1e-6, each, 1.0, library=peer) for peer, each in seconds.items()]
+        runs.append(made_up("auto", 1e-6, 0.01, 1.0, group="auto"))
+        return ProblemResult(replace(TINY, name=name, rival=rival), runs)
+
+    results = [
+        result("quick", "usual", usual=0.02, fastest=0.001),
+        result("slow", "usual", usual=0.08, fastest=0.009),
+        result("slower", "", usual=0.1),
+    ]
+    everywhere, substantial, rival = compare("", results, limit=10).summary
+    assert "over 3 problems; at worst 0.10×, on quick" in everywhere
+    assert "over 5 ms: a geometric mean of 3.00× over 2 problems; at worst 0.90×" in substantial
+    assert rival.startswith("usual / `auto`") and "4.00× over 2 problems; at worst 2.00×" in rival
 
 
 def test_our_own_failure_is_charged_too():

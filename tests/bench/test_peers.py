@@ -21,6 +21,7 @@ from solvers_bench.problems.catalogue import FULL, HELD_OUT
 from solvers_bench.problems.chains import chain_spec
 from solvers_bench.problems.cliffs import cliffs
 from solvers_bench.problems.evaluator import chain_accuracy, objective
+from solvers_bench.problems.frames import Frame, one_hot
 from solvers_bench.problems.generated import Correlated, Text
 from solvers_bench.problems.matrices import COMPLETION
 from solvers_bench.problems.tasks import Task, lambda_max, pose
@@ -43,9 +44,12 @@ PROBLEMS = [
             *("lasso-path-text", "elastic-net", "svm-text", "group-lasso", "multitask-l21"),
             *("sqrt-lasso", "trace-norm", "logistic-l1-text", "poisson-200k", "kernel-svm-1500"),
             *("kernel-quantile", "hinge-l1", "huber-l1-text", "squared-hinge-text", "svm-dense"),
+            *("poisson-l1-frame-200k", "poisson-l2-frame-200k"),
             *("logistic-elastic", "logistic-groups", "gamma-ridge", "softmax-l21"),
         )
     ),
+    Text("median-l1-text", make_spec("absolute", "l1", 0.5), heavy_tailed),
+    plain("plain-ridge", "squared", gaussian, intercept=False),
     plain("ridge", "squared", gaussian),
     plain("logistic", "logistic", noisy_labels),
     plain("softmax", "softmax", CLASSES),
@@ -67,6 +71,7 @@ PROBLEMS = [
 def tiny(problem):
     columns = 2 * problem.group_size or 6
     problem = replace(problem, words=3) if isinstance(problem, Text) else problem
+    problem = replace(problem, levels=(3, 12)) if isinstance(problem, Frame) else problem
     return replace(problem, rows=90, columns=columns, points=min(problem.points, 3))
 
 
@@ -158,7 +163,9 @@ def pairs(contestants):
 def test_each_specialist_reaches_the_same_objective(method, name):
     installed(method)
     tolerance_grid = method.tolerances or (1e-8,)
-    tolerance = tolerance_grid[-1] if "adelie" in method.name else max(tolerance_grid[-1], 1e-8)
+    tolerance = tolerance_grid[-1]
+    if not method.name.startswith(("adelie", "glmnet")):
+        tolerance = max(tolerance, 1e-8)
     assert reached(method, TASKS[name], tolerance) == pytest.approx(proved(name), 1e-5)
 
 
@@ -169,6 +176,7 @@ def test_each_specialist_reaches_the_same_objective(method, name):
         for pair in pairs(CVXPY)
         if "dual" in pair.id
         or pair.id.startswith(("cvxpy-clarabel-kernel", "cvxpy-clarabel-lasso-path"))
+        or pair.id == "cvxpy-clarabel-poisson-l1-frame-200k"
         or pair.values[1] in ("median-5k", "hinge-l1")
     ],
 )
@@ -182,7 +190,17 @@ def test_a_solver_without_the_cones_is_unable():
         reached(osqp, TASKS["logistic"], 1e-3)
 
 
-@pytest.mark.parametrize("name", ["lasso-path", "multitask-l21", "kernel-svm-1500", "svm-text"])
+def test_a_frames_matrix_has_the_columns_of_pandas_dummies():
+    import pandas as pd
+
+    frame = TASKS["poisson-l1-frame-200k"].X
+    columns = [pd.get_dummies(frame[[name]], dtype=float) for name in frame]
+    assert np.array_equal(one_hot(frame).toarray(), pd.concat(columns, axis=1))
+
+
+@pytest.mark.parametrize(
+    "name", ["lasso-path", "multitask-l21", "kernel-svm-1500", "svm-text", "poisson-l1-frame-200k"]
+)
 def test_our_own_coefficients_are_read_truly(name):
     assert reached(AUTO, TASKS[name], 1e-8) == pytest.approx(proved(name), 1e-6)
 
