@@ -34,13 +34,13 @@ def _gains_from_threads(n_rows: int, width: int) -> bool:
     return n_rows * width >= LEAST_THREADED_ENTRIES and width <= min(_WIDEST_THREADED, n_rows // 16)
 
 
-def row_blocks(n_rows: int, width: int) -> list[slice]:
-    """Return the rows in equal blocks.
+def row_blocks(n_rows: int, width: int, density: float = 1.0) -> list[slice]:
+    """Return the rows in equal blocks, for a design that stores this fraction of its entries.
 
     They depend on the shape alone, so results do not depend on the threads.
     """
     # Each block yields a width × width matrix, which should stay small beside the block.
-    count = max(n_rows // max(_BLOCK_ROWS, 16 * width), 1)
+    count = max(n_rows // max(_BLOCK_ROWS, int(16 * width / density)), 1)
     if _gains_from_threads(n_rows, width):
         count += count % 2
     ends = [n_rows * k // count for k in range(count + 1)]

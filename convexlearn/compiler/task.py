@@ -20,7 +20,6 @@ from convexlearn.compiler.inputs.targets import encode, fit_schema, is_two_sided
 from convexlearn.expansions.base import Learner
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
-from convexlearn.features.level_order import natural_order, stated_order
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.result import Tuning
 from convexlearn.model.schema import Kind, OutputSchema
@@ -125,17 +124,22 @@ def load_split(spec: Spec, given: FitArguments) -> DataSplit:
     return DataSplit(kind, training, test)
 
 
-def prepare_task(spec: Spec, data: DataSplit, schema: OutputSchema | None = None) -> Task:
+def prepare_task(
+    spec: Spec, data: DataSplit, schema: OutputSchema | None = None, takes_codes: bool = False
+) -> Task:
     """Fit the outputs and the features, and turn the rows into numbers.
 
-    A `schema` is needed only for a structure, whose outputs its own family works out.
+    A `schema` is needed only for a structure, whose outputs its own family works out. A family
+    that `takes_codes` may get a `CodedMatrix` for a linear model of one output.
     """
     started = time.perf_counter()
     kind, training, test, as_stated = data
     if schema is None:
         assert kind is not None
         schema = fit_schema(spec, training, kind)
-    fitted, inputs = fit_inputs(spec, training, schema, as_stated=as_stated)
+    keeps_codes = takes_codes and schema.kind == "single" and spec.kernel is None
+    fitter = FeatureFitter(spec, training, keeps_codes)
+    fitted, inputs = fit_inputs(spec, training, schema, fitter, as_stated)
     features = fitted.features
     width = len(features.names) if fitted.kernel is None else 0
     n_test = test.table.n_rows if test else 0
@@ -190,6 +194,8 @@ def strata_of(spec: Spec, examples: Dataset, kind: Kind) -> list[Role]:
 
 def _rows_of_matrix(spec: Spec, examples: Dataset) -> Features:
     """Return the features of a partly observed matrix: one indicator for each of its rows."""
+    from convexlearn.features.level_order import natural_order, stated_order
+
     table = examples.table
     if spec.features is not None:
         raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")

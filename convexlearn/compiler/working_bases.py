@@ -85,7 +85,7 @@ def in_working_bases(
     if not features.has_working_basis:
         return fitted
     # Where workers hold the rows, the matrix has none.
-    matrix = features.matrix(table) if fitted.matrix.shape[0] else fitted.matrix
+    matrix = features.matrix(table, fitter.keeps_codes) if fitted.matrix.shape[0] else fitted.matrix
     return fitted._replace(features=features, matrix=matrix)
 
 

@@ -5,9 +5,11 @@ A column knows nothing of names or lines. It raises `ColumnFault`, and its table
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from itertools import count
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +39,8 @@ from convexlearn.data.numerals import (
 
 _LEADING_ZERO = re.compile(r"\s*0[0-9]+\s*")
 _DECORATION = " \u00a0$€£¥₹%()'=\""
+
+T = TypeVar("T")
 
 
 class Column(Protocol):
@@ -79,6 +83,10 @@ class NumberColumn:
         values = ordered[is_new]
         if len(values) == 2:
             codes = (checked != values[0]).astype(np.intp)
+        elif values.dtype.kind == "i" and len(values) and _span(values) <= len(checked):
+            positions = np.zeros(_span(values), np.intp)
+            positions[values.astype(np.intp) - values[0]] = np.arange(len(values))
+            codes = positions.take(checked.astype(np.intp, copy=False) - values[0])
         else:
             codes = np.searchsorted(values, checked)
         if values.dtype.kind == "f" and values.itemsize != 8:  # A float32 0.1 is the level 0.1.
@@ -110,6 +118,18 @@ class NumberColumn:
         return values
 
 
+def _span(ordered: NDArray[Any]) -> int:
+    """Return how many integers lie from the first of these to the last."""
+    return int(ordered[-1]) - int(ordered[0]) + 1
+
+
+def factorised(values: Sequence[T]) -> tuple[list[T], Indices]:
+    """Return the distinct values as they first occur, and each one's position among them."""
+    positions = defaultdict[T, int](count().__next__)
+    codes = np.fromiter(map(positions.__getitem__, values), np.intp, len(values))
+    return list(positions), codes
+
+
 class TextCells:
     """The text of one column. Another store overrides every method."""
 
@@ -118,8 +138,7 @@ class TextCells:
 
     def distinct(self) -> tuple[list[str], Indices]:
         """Return the distinct texts, and each row's position among them."""
-        positions = {text: i for i, text in enumerate(dict.fromkeys(self._texts))}
-        return list(positions), np.fromiter(map(positions.__getitem__, self._texts), np.intp)
+        return factorised(self._texts)
 
     def floats(self, mark: str) -> Array | None:
         """Return every row's number, if all are plain numerals and there is a shortcut to them."""
@@ -143,7 +162,7 @@ class _Emptied(TextCells):
 
     def distinct(self) -> tuple[list[str], Indices]:
         texts, codes = self._cells.distinct()
-        codes = codes.copy()
+        codes = codes.astype(np.intp)
         codes[self._rows] = texts.index("") if "" in texts else len(texts)
         used, codes = np.unique(codes, return_inverse=True)
         return [texts[i] if i < len(texts) else "" for i in used.tolist()], codes
@@ -171,6 +190,12 @@ class _Reading(NamedTuple):
     # Whether the numbers are spelt as true and false.
     boolean: bool
 
+    def count_rows(self, is_chosen: Mask) -> int:
+        """Return how many rows hold one of the chosen texts."""
+        if is_chosen.all():
+            return len(self.codes)
+        return int(np.count_nonzero(is_chosen.take(self.codes))) if is_chosen.any() else 0
+
 
 class TextColumn:
     """Text that may spell numbers. Only text from a file is trimmed and retyped as levels."""
@@ -187,7 +212,7 @@ class TextColumn:
             self.dates.check()
             return True
         read = self._reading
-        if 2 * self.count_numerals() >= (~read.missing)[read.codes].sum():
+        if 2 * self.count_numerals() >= read.count_rows(~read.missing):
             raise self._fault(int(read.words[read.codes].argmax()))
         return False
 
@@ -204,7 +229,7 @@ class TextColumn:
         """Return every row's number, and NaN where it has none."""
         if self._measurements is not None:
             return self._measurements
-        return self._reading.numbers[self._reading.codes]
+        return self._reading.numbers.take(self._reading.codes)
 
     def count_numerals(self) -> int:
         """Return how many rows are meant as numbers, as $12 and 5% are too."""
@@ -212,7 +237,7 @@ class TextColumn:
         numeric = ~read.missing & ~read.words
         for i in np.flatnonzero(read.words):
             numeric[i] = is_number(read.texts[i].strip(_DECORATION))
-        return int(numeric[read.codes].sum())
+        return read.count_rows(numeric)
 
     def numbers(self, rows: RowSelection, warn: Warn) -> Array:
         if self._measurements is not None:
@@ -233,9 +258,9 @@ class TextColumn:
         else:
             bad = read.missing | np.isinf(read.numbers)
         codes = read.codes[rows]
-        if bad[codes].any():
-            raise self._fault(first_row(bad[codes], rows))
         present = np.flatnonzero(np.bincount(codes))
+        if bad[present].any():
+            raise self._fault(first_row(bad[codes], rows))
         for i in present[read.missing[present]].tolist():
             warn(
                 f"has {labels[i]!r}, which is kept as a level. If it means missing, list it in "
@@ -254,7 +279,7 @@ class TextColumn:
         values = sorted(spellings)
         positions = {label: position for position, label in enumerate(values)}
         recode = np.array([positions.get(label, -1) for label in labels], dtype=np.intp)
-        return Levels(values, recode[codes])
+        return Levels(values, recode.take(codes))
 
     def texts(self, rows: RowSelection) -> list[str]:
         read = self._reading
@@ -269,7 +294,7 @@ class TextColumn:
         if not read.words.any():
             return read.missing[read.codes]
         # Among words, only an empty cell is missing: NA may be a country.
-        return np.array([not text.strip() for text in read.texts])[read.codes]
+        return np.array([not text.strip() for text in read.texts]).take(read.codes)
 
     @cached_property
     def dates(self) -> WrittenDates | None:

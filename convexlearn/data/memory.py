@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,6 @@ from convexlearn.data.columns import (
     Column,
     NumberColumn,
     ObjectColumn,
-    TextCells,
     TextColumn,
 )
 from convexlearn.data.dates import DateColumn
@@ -26,6 +25,9 @@ from convexlearn.data.labels import Label, common_order, label_text
 from convexlearn.data.numerals import Notation
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
+
+if TYPE_CHECKING:
+    from convexlearn.data.dictionaries import Dictionary
 
 _NUMERIC_KINDS = "biuf"
 _CONVERT = "Convert the column to real numbers, dates or text."
@@ -202,6 +204,8 @@ def _series_column(native: Any) -> Column:
         return NumberColumn(native.to_numpy())
     import narwhals
 
+    from convexlearn.data.dictionaries import series_dictionary
+
     series = narwhals.from_native(native, series_only=True)
     if series.implementation.is_pyarrow():
         from convexlearn.data.arrow_times import in_microseconds
@@ -212,16 +216,25 @@ def _series_column(native: Any) -> Column:
         return _column(series.to_numpy())
     if dtype.is_nested():
         raise ColumnFault(None, f"values of type {dtype} cannot be used. {_CONVERT}")
+    is_category = dtype in (narwhals.Categorical, narwhals.Enum)
+    dictionary = series_dictionary(series) if is_category or dtype == narwhals.String else None
+    column = _series_by_row(series) if dictionary is None else _coded_column(dictionary)
+    return CategoryColumn(column, _declared_order(series.to_native())) if is_category else column
+
+
+def _series_by_row(series: Any) -> Column:
+    """Return the column of a Narwhals series that has no codes."""
+    import narwhals
+
+    if series.implementation.is_pandas() and series.to_native().dtype == object:
+        return _object_column(series.to_native().tolist())
     missing = series.is_null().to_numpy()
-    if (dtype.is_numeric() or dtype == narwhals.Boolean) and not missing.any():
+    if (series.dtype.is_numeric() or series.dtype == narwhals.Boolean) and not missing.any():
         return _column(series.to_numpy())
     values = series.to_list()
     for row in np.flatnonzero(missing):
         values[row] = None
-    column = _object_column(values)
-    if dtype in (narwhals.Categorical, narwhals.Enum):
-        return CategoryColumn(column, _declared_order(series.to_native()))
-    return column
+    return _object_column(values)
 
 
 def _declared_order(native: Any) -> tuple[Label, ...] | None:
@@ -238,14 +251,29 @@ def _declared_order(native: Any) -> tuple[Label, ...] | None:
 
 def _object_column(values: list[Any]) -> Column:
     """Return Python objects as a column: of numbers if all are, and otherwise of text."""
+    from convexlearn.data.dictionaries import Dictionary, text_dictionary
+
+    return _coded_column(text_dictionary(values) or Dictionary(values, np.arange(len(values))))
+
+
+def _coded_column(dictionary: "Dictionary") -> Column:
+    """Return a column of numbers if all the dictionary's values are, and otherwise one of text."""
+    from convexlearn.data.dictionaries import CodedCells
+
+    values, codes = dictionary
     if set(map(type, values)) != {str}:
-        values = [_plain(value, row) for row, value in enumerate(values)]
+        try:
+            values = [_plain(value, code) for code, value in enumerate(values)]
+        except ColumnFault as fault:
+            raise ColumnFault(dictionary.first_row(fault.row or 0), str(fault)) from None
         if not any(isinstance(value, str) for value in values):
             numbers = np.array([False if value is None else value for value in values])
             if numbers.dtype.kind in _NUMERIC_KINDS:
-                return NumberColumn(numbers, np.array([value is None for value in values]))
+                is_gap = np.array([value is None for value in values])
+                missing = is_gap.take(codes) if is_gap.any() else None
+                return NumberColumn(numbers.take(codes), missing)
         values = ["" if value is None else label_text(value) for value in values]
-    return TextColumn(TextCells(values), Notation(), from_file=False)
+    return TextColumn(CodedCells(values, codes), Notation(), from_file=False)
 
 
 def _plain(value: Any, row: int) -> Any:

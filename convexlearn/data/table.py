@@ -280,7 +280,7 @@ class Table:
         if unseen:
             self._check_not_garbled(name, unseen, known)
             self.compare_levels(name, _with_lookalikes(unseen, known))
-        return positions[levels.codes], unseen
+        return positions.take(levels.codes), unseen
 
     def _check_not_garbled(self, name: str, unseen: list[Label], known: Sequence[Label]) -> None:
         """Refuse a level that is one of training's, written in UTF-8 but not read as that."""

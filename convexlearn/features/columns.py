@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,13 +11,8 @@ from itertools import chain
 
 import numpy as np
 
-from convexlearn.arrays import (
-    LEAST_SPARSE_ENTRIES,
-    MOST_SPARSE_DENSITY,
-    Array,
-    Indices,
-    SparseMatrix,
-)
+from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.coded_matrix import CodedMatrix, Codes, written_out
 from convexlearn.data import Label, Table, label_text
 from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.faults import MissingValueError
@@ -31,18 +26,13 @@ from convexlearn.features.gaps import (
     gaps_in,
     without_level,
 )
-from convexlearn.features.level_order import (
-    absent_levels,
-    natural_order,
-    reference_among,
-    stated_order,
-)
 
 MOST_LEVELS = 1_000_000
 # In the smallest tables, even so few codes need not recur.
 _FEW_CODES = 5
 # The end of the year 9999. A larger number is no count of days since 1970.
 _LAST_DAY = 2_932_896
+_NO_GAPS = np.zeros(0, np.intp), np.zeros(0, np.intp)
 UNSEEN = "not seen in training"
 IDENTIFIER = "like an identifier, and each becomes a feature"
 
@@ -144,50 +134,49 @@ class Columns:
     def names(self) -> list[str]:
         return [each.name for each in self.features] if self.has_indicators else self.columns
 
-    def matrix(self, table: Table, as_stored: bool = False) -> Array | SparseMatrix:
+    def matrix(self, table: Table) -> Array | SparseMatrix:
         """Return the features of these rows, in the columns' own units."""
+        return written_out(self.read(table))
+
+    def read(self, table: Table, as_stored: bool = False) -> Array | SparseMatrix | CodedMatrix:
+        """Return the features of these rows, with any indicators as codes.
+
+        A sparse matrix may stay CSC if `as_stored`.
+        """
         if not self.columns:
             return np.zeros((table.n_rows, 0))
         with offering_policies():
-            numbers, ones = self._numbers(table, as_stored)
+            numbers, (gap_rows, gap_columns) = self._numbers(table, as_stored)
             if not self.has_indicators:
                 return numbers
-            ones += [self._levels(table, k) for k, c in enumerate(self.columns) if c in self.levels]
-        no_ones = (np.zeros(0, np.intp),) * 2
-        rows, places = map(np.concatenate, zip(no_ones, *ones, strict=True))
-        n = table.n_rows
-        p = len(self.names)
-        starts = self._starts[self._numeric]
-        is_mostly_zero = (
-            n * p > LEAST_SPARSE_ENTRIES and len(self.columns) < MOST_SPARSE_DENSITY * p
-        )
-        if isinstance(numbers, np.ndarray) and not is_mostly_zero:
-            matrix = np.zeros((n, p))
-            matrix[:, starts] = numbers
-            matrix[rows, places] = 1.0
-            return matrix
-        from scipy import sparse
-
-        stored = sparse.coo_array(numbers)
-        values = np.concatenate([stored.data, np.ones(len(rows))])
-        rows = np.concatenate([stored.row, rows])
-        places = np.concatenate([starts[stored.col], places])
-        return sparse.csr_array((values, (rows, places)), shape=(n, p))
+            coded = [k for k, c in enumerate(self.columns) if c in self.levels or c in self.flagged]
+            codes = np.zeros((len(coded), table.n_rows), np.uint32)
+            categories = np.full(self._starts[-1], -1)
+            for category, k in enumerate(coded):
+                first, end = self._starts[k : k + 2]
+                if self.columns[k] in self.levels:
+                    codes[category] = self._codes(table, k)
+                    categories[first:end] = category
+                else:
+                    # A number's flag of its gaps is a category with one level.
+                    codes[category, gap_rows[gap_columns == k]] = end
+                    categories[end - 1] = category
+        return CodedMatrix.beside_codes(numbers, self._starts[self._numeric], codes, categories)
 
     def _numbers(
         self, table: Table, as_stored: bool
-    ) -> tuple[Array | SparseMatrix, list[tuple[Indices, Indices]]]:
-        """Return the numeric columns with gaps filled, and the row and feature of each flag."""
+    ) -> tuple[Array | SparseMatrix, tuple[Indices, Indices]]:
+        """Return the numeric columns with gaps filled, and the row and column of each gap."""
         names = [self.columns[k] for k in self._numeric] if self.levels else self.columns
         if not names:
-            return np.zeros((table.n_rows, 0)), []
+            return np.zeros((table.n_rows, 0)), _NO_GAPS
         self._check_dates(table, names)
         numbers = table.matrix(names, as_stored, bool(self.fills), self.dates)
         if not self.fills:
-            return numbers, []
+            return numbers, _NO_GAPS
         rows, columns = gaps_in(numbers)
         if not len(rows):
-            return numbers, []
+            return numbers, _NO_GAPS
         values = np.zeros(len(names))
         for j in np.unique(columns).tolist():
             if names[j] not in self.fills:
@@ -195,9 +184,7 @@ class Columns:
             values[j] = self.fills[names[j]]
             if names[j] in self.dropping:
                 _warn_of_filling(table, names[j], rows[columns == j], "mean")
-        marked = np.array([name in self.flagged for name in names])[columns]
-        places = self._starts[self._numeric[columns[marked]]] + 1
-        return filled(numbers, values), [(rows[marked], places)]
+        return filled(numbers, values), (rows, self._numeric[columns])
 
     def _check_dates(self, table: Table, names: list[str]) -> None:
         """Refuse a column that holds dates where training had numbers, or the reverse."""
@@ -222,8 +209,8 @@ class Columns:
                 "taken as days since 1970-01-01."
             )
 
-    def _levels(self, table: Table, k: int) -> tuple[Indices, Indices]:
-        """Return the row and the feature of every indicator of column k that is one."""
+    def _codes(self, table: Table, k: int) -> Codes:
+        """Return each row's code in column k: one more than its indicator's position, or zero."""
         column = self.columns[k]
         is_gap = np.zeros(0, bool)
         if column in self.fills:
@@ -245,20 +232,24 @@ class Columns:
                 f"{table.source}: column {column!r} has levels {UNSEEN} "
                 f"({listing(unseen)}). They count as {treated}."
             )
-        level = known.copy()
+        # The last entry serves position −1, which is no level.
+        by_level = np.arange(len(self.levels[column]) + 1, dtype=np.uint32)
+        by_level += int(self._starts[k]) + 1
+        by_level[-1] = 0
         if (baseline := self.baseline(column)) is not None:
-            level[known == baseline] = -1
-            level[known > baseline] -= 1
+            by_level[baseline:-1] -= 1
+            by_level[baseline] = 0
+        codes = by_level.take(known)
         if column in self.flagged:
-            level[gaps] = len(self._kept(column))
-        return np.flatnonzero(level >= 0), self._starts[k] + level[level >= 0]
+            codes[gaps] = self._starts[k + 1]
+        return codes
 
     def _match(self, table: Table, column: str) -> tuple[Indices, list[Label]]:
         """Return each row's position among the levels, or −1, and the levels that have none."""
         levels = self.levels[column]
         absent = self.absent.get(column, [])
         known, unseen = table.match(column, levels + [level for level, _ in absent])
-        for j in np.unique(known[known >= len(levels)]).tolist():
+        for j in np.unique(known[known >= len(levels)]).tolist() if absent else ():
             level, neighbour = absent[j - len(levels)]
             known[known == j] = neighbour
             table.warn(
@@ -267,10 +258,7 @@ class Columns:
             )
         return known, unseen
 
-    def read(self, table: Table) -> Array | SparseMatrix:
-        return self.matrix(table)
-
-    def times(self, X: Array | SparseMatrix, coef: Array) -> Array:
+    def times(self, X: Array | SparseMatrix | CodedMatrix, coef: Array) -> Array:
         return X @ coef
 
     def standardised(self, matrix: Array | SparseMatrix) -> Array | SparseMatrix:
@@ -317,11 +305,8 @@ def fit_columns(
     has_baseline: Callable[[str], bool],
     centred: bool,
     as_stored: bool = False,
-) -> tuple[Columns, Array | SparseMatrix]:
-    """Fit the columns, and return them with their matrix on the training rows.
-
-    A sparse matrix may stay CSC if `as_stored`.
-    """
+) -> tuple[Columns, Array | SparseMatrix | CodedMatrix]:
+    """Fit the columns, and return them with what they `read` from the training rows."""
     policies = policies_of(sources)
     with offering_policies():
         levels = {
@@ -338,8 +323,8 @@ def fit_columns(
         fills, n_gaps = _fills(fitted, table, policies, weight)
         fitted = with_fills(fitted, table, policies, fills, n_gaps)
     fitted = arranged(fitted, table, sources, has_baseline)
-    matrix = fitted.matrix(table, as_stored)
-    moments = partial(moments_of, matrix, weight / weight.sum())
+    matrix = fitted.read(table, as_stored)
+    moments = partial(_moments_of_numbers, matrix, weight)
     return with_moments(fitted, sources, moments, centred), matrix
 
 
@@ -352,6 +337,13 @@ def arranged(
     """Return the columns with their sorted levels put in order, and their baselines left out."""
     if not fitted.levels:
         return fitted
+    from convexlearn.features.level_order import (
+        absent_levels,
+        natural_order,
+        reference_among,
+        stated_order,
+    )
+
     levels = fitted.levels.copy()
     fills = fitted.fills.copy()
     baselines = set()
@@ -396,7 +388,7 @@ def policies_of(sources: Sequence[ColumnSettings]) -> dict[str, MissingPolicy]:
 def with_moments(
     fitted: Columns,
     sources: Sequence[ColumnSettings],
-    moments: Callable[[], Sequence[Array]],
+    moments: Callable[[], Iterable[Array]],
     centred: bool,
 ) -> Columns:
     """Return the columns standardised where their settings ask for it.
@@ -511,6 +503,18 @@ def with_fills(
     flagged = frozenset(c for c, policy in policies.items() if policy == "indicator" and n_gaps[c])
     dropping = frozenset(c for c, policy in policies.items() if policy == "drop")
     return replace(fitted, fills=fills, flagged=flagged, dropping=dropping)
+
+
+def _moments_of_numbers(matrix: Array | SparseMatrix | CodedMatrix, weight: Array) -> Array:
+    """Return the `moments_of` the columns, but zeros for indicators that are held as codes."""
+    weight = weight / weight.sum()
+    if not isinstance(matrix, CodedMatrix):
+        return np.array(moments_of(matrix, weight))
+    moments = np.zeros((2, matrix.shape[1]))
+    for values, columns in matrix.blocks:
+        if len(columns):
+            moments[:, columns] = moments_of(values, weight)
+    return moments
 
 
 def moments_of(matrix: Array | SparseMatrix, weight: Array) -> tuple[Array, Array]:

@@ -1,11 +1,12 @@
 """The design in row blocks, centred and scaled for numerical health."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.coded_matrix import Block, CodedMatrix
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.operators import (
     LEAST_COMPILED,
@@ -25,13 +26,17 @@ _CACHED_ENTRIES = 2**16
 
 
 def conditioned(
-    matrix: Array | SparseMatrix, blocks: Sequence[slice], has_intercept: bool, origin: float
+    matrix: Array | SparseMatrix | CodedMatrix,
+    blocks: Sequence[slice],
+    has_intercept: bool,
+    origin: float,
 ) -> tuple[list[Explicit], Coordinates]:
     """Return the design's blocks, centred and scaled, and the coordinates that they are in.
 
     A column too large to square gets an infinite scale.
     """
-    build = _sparse_blocks
+    build: Callable[..., tuple[list[Explicit], Array, Array]]
+    build = _coded_blocks if isinstance(matrix, CodedMatrix) else _sparse_blocks
     if isinstance(matrix, np.ndarray):
         n, p = matrix.shape
         by_column = matrix.flags.f_contiguous
@@ -50,8 +55,19 @@ def shrunk_in_place(block: Operator, by: Array) -> Explicit:
         return block.on(shrunk_in_place(block.base, by[: block.p]))
     if isinstance(block, Sparse):
         return _with_centres(block.divided(by), block.centres / by)
-    assert isinstance(block, Dense)
+    if not isinstance(block, Dense):
+        return _coded_divided(block, by, shrunk_in_place)
     return _with_centres(Dense(np.divide(block.matrix, by, out=block.matrix)), block.centres / by)
+
+
+def _coded_divided(
+    block: Operator, by: Array, divide: Callable[[Explicit, Array], Explicit]
+) -> Explicit:
+    """Return a block that has categories with its columns divided, the others by `divide`."""
+    from convexlearn.features.coded import Coded
+
+    assert isinstance(block, Coded)
+    return _with_centres(block.divided(by, divide), block.centres / by)
 
 
 def _with_centres(block: Explicit, centres: Array) -> Explicit:
@@ -64,7 +80,8 @@ def shrunk(block: Operator, by: Array) -> Explicit:
     """Return a copy of a block with its columns divided."""
     if isinstance(block, PerOutput):
         return block.on(shrunk(block.base, by[: block.p]))
-    assert isinstance(block, Dense | Sparse)
+    if not isinstance(block, Dense | Sparse):
+        return _coded_divided(block, by, shrunk)
     if isinstance(block, Sparse):
         copy: Explicit = Sparse(block.matrix.copy(), block.ones)
     else:
@@ -182,14 +199,59 @@ def _dense_blocks(
     return [_with_norms(Dense(block), squares, scale) for block, squares in made], centre, scale
 
 
-def _sparse_blocks(
-    matrix: SparseMatrix, blocks: Sequence[slice], has_intercept: bool
+def _coded_blocks(
+    matrix: CodedMatrix, blocks: Sequence[slice], has_intercept: bool
 ) -> tuple[list[Explicit], Array, Array]:
-    """Return a sparse matrix in row blocks, with its centre and scale."""
+    """Return a matrix with categories in row blocks, with its centre and scale.
+
+    Indicators are scaled but not centred, and the intercept's column joins the dense block.
+    """
+    from convexlearn.features.coded import Coded
+    from convexlearn.features.coded_loops import add_by_level
+
+    n, p = matrix.shape
+    codes = [np.ascontiguousarray(matrix.codes[:, rows]) for rows in blocks]
+    counts = np.zeros((len(blocks), p + 1))
+    for of_block, sums in zip(codes, counts, strict=True):
+        add_by_level(of_block, np.ones(of_block.shape[1]), sums)
+    centre = np.zeros(p)
+    scale = scale_for(counts[:, 1:].sum(axis=0) / n)
+    values, columns = matrix.numbers
+    dense, centre[columns], scale[columns] = _dense_blocks(values, blocks, has_intercept)
+    columns = np.append(columns, p) if has_intercept else columns
+    parts = [[Block(each, columns)] for each in dense]
+    if matrix.sparse is not None:
+        values, columns = matrix.sparse
+        sparse, centre[columns], scale[columns] = _sparse_blocks(
+            values, blocks, has_intercept, with_ones=False
+        )
+        for of_rows, each in zip(parts, sparse, strict=True):
+            of_rows.append(Block(each, columns))
+    width = p + has_intercept
+    categories = np.append(matrix.categories, -1)[:width]
+    heights = np.where(categories < 0, 0.0, 1 / np.append(scale, 1.0)[:width])
+    operators = list[Explicit]()
+    for of_rows, of_block, sums in zip(parts, codes, counts, strict=True):
+        operator = Coded(of_rows, of_block, categories, heights)
+        operator.column_norms = np.sqrt(np.append(sums[1:], 0.0)[:width]) * heights
+        for each, columns in of_rows:
+            operator.column_norms[columns] = each.column_norms
+        operators.append(operator)
+    return operators, centre, scale
+
+
+def _sparse_blocks(
+    matrix: SparseMatrix, blocks: Sequence[slice], has_intercept: bool, with_ones: bool = True
+) -> tuple[list[Explicit], Array, Array]:
+    """Return a sparse matrix in row blocks, with its centre and scale.
+
+    An intercept gets a column only `with_ones`.
+    """
     from scipy import sparse
 
     n, p = matrix.shape
     counts = None
+    with_ones = with_ones and has_intercept
     centre = _far_centres(matrix) if has_intercept else np.zeros(p)
     if centre.any():
         matrix = matrix - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(centre[None, :])
@@ -203,12 +265,12 @@ def _sparse_blocks(
 
         squares, counts = sparse_loops.column_sums(matrix)
         scale = scale_for(squares / n)
-        scaled = sparse_loops.scaled(matrix, 1 / scale, has_intercept)
+        scaled = sparse_loops.scaled(matrix, 1 / scale, with_ones)
     else:
-        scaled, squares, scale = _scaled_columns(matrix.tocsc(), has_intercept)
+        scaled, squares, scale = _scaled_columns(matrix.tocsc(), with_ones)
         scaled = scaled.asformat(matrix.format)
     scaled.has_canonical_format = True
-    ones_column = p if has_intercept else None
+    ones_column = p if with_ones else None
     if len(blocks) > 1:
         return [Sparse(scaled[rows], ones_column) for rows in blocks], centre, scale
     block = Sparse(scaled, ones_column)

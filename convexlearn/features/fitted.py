@@ -10,7 +10,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, side_by_side, total
+from convexlearn.arrays import (
+    LEAST_SPARSE_ENTRIES,
+    Array,
+    Indices,
+    Mask,
+    SparseMatrix,
+    side_by_side,
+    total,
+)
+from convexlearn.coded_matrix import CodedMatrix, coded_side_by_side, written_out
 from convexlearn.data import Table, label_text
 from convexlearn.data.labels import composed
 from convexlearn.errors import DataError, SpecError, listing, suggest
@@ -18,11 +27,14 @@ from convexlearn.expansions.base import BoostedExpansion, Expansion, State
 from convexlearn.expansions.working_basis import without_noise
 from convexlearn.features.columns import Columns, standardised
 from convexlearn.features.expanded import Expanded, read_texts
+from convexlearn.features.operators import LEAST_COMPILED
 from convexlearn.kernels.base import Kernel, Points
 
 FeaturePart: TypeAlias = Columns | Expanded
 # In place of a feature's position: a baseline level, whose coefficient is fixed at zero.
 LEFT_OUT = -1
+# With fewer entries than this, a fit on a dense matrix is done before numba would have loaded.
+_LEAST_CODED_ENTRIES = 3 * LEAST_SPARSE_ENTRIES
 
 
 class ChangeOfUnits(NamedTuple):
@@ -332,15 +344,21 @@ class Features:
             table.warn(warning)
         return table.resized(width, shift)
 
-    def matrix(self, table: Table) -> Array | SparseMatrix:
-        """Return the features of these rows."""
+    def matrix(self, table: Table, keeps_codes: bool = False) -> Any:
+        """Return the features of these rows, as `joined` chooses to hold them."""
         table = self.aligned(table)
-        return joined([part.matrix(table) for part in self.parts], table.n_rows)
+        matrices = [
+            part.read(table) if isinstance(part, Columns) else part.matrix(table)
+            for part in self.parts
+        ]
+        return joined(matrices, table.n_rows, keeps_codes)
 
-    def read(self, table: Table) -> Unexpanded | Array | SparseMatrix:
+    def read(self, table: Table) -> Unexpanded | Array | SparseMatrix | CodedMatrix:
         """Return these rows' features or, if those could be large, what multiplies like them."""
-        if table.places or not self.has_expansions:
+        if table.places or not self.parts:
             return self.matrix(table)
+        if len(self.parts) == 1 and isinstance(self.parts[0], Columns):
+            return self.parts[0].read(self.aligned(table))
         return Unexpanded(self, [part.read(self.aligned(table)) for part in self.parts])
 
     @cached_property
@@ -397,6 +415,28 @@ def ends_in_bsplines(steps: Sequence[Expansion]) -> bool:
     return steps[-1].is_bspline
 
 
-def joined(matrices: list[Array | SparseMatrix], n_rows: int) -> Array | SparseMatrix:
-    """Return the matrices side by side. A single one is not copied."""
-    return matrices[0] if len(matrices) == 1 else side_by_side(matrices or [np.zeros((n_rows, 0))])
+def joined(
+    matrices: list[Array | SparseMatrix | CodedMatrix], n_rows: int, keeps_codes: bool
+) -> Array | SparseMatrix | CodedMatrix:
+    """Return the matrices side by side. A single dense or sparse one is not copied.
+
+    If it `keeps_codes`, categories stay codes where that makes a fit faster.
+    """
+    if keeps_codes and _gains_from_codes(matrices, n_rows):
+        return coded_side_by_side(matrices)
+    written = list(map(written_out, matrices))
+    return written[0] if len(written) == 1 else side_by_side(written or [np.zeros((n_rows, 0))])
+
+
+def _gains_from_codes(matrices: list[Array | SparseMatrix | CodedMatrix], n_rows: int) -> bool:
+    """Return whether the features are large, mostly indicators, and not mostly a sparse block."""
+    if not any(isinstance(matrix, CodedMatrix) for matrix in matrices):
+        return False
+    parts = list(map(CodedMatrix.of, matrices))
+    entries = n_rows * sum(part.shape[1] for part in parts)
+    stored = sum(part.size for part in parts)
+    in_sparse = sum(part.sparse.values.size for part in parts if part.sparse is not None)
+    if stored < LEAST_COMPILED or 2 * in_sparse > stored:
+        return False
+    is_large = entries >= _LEAST_CODED_ENTRIES and 2 * stored <= entries
+    return is_large or any(part.is_mostly_zero for part in parts)

@@ -1,7 +1,7 @@
 """Linear maps A from the coefficients: a block of the design, or the view that a penalty takes.
 
 `Operator` is what solvers may ask of one. `Dense` and `Sparse` hold a matrix and remember their
-latest products, and `Selection` picks and scales entries.
+latest products, and `Selection` picks and scales entries. `coded` has a design with categories.
 """
 
 from __future__ import annotations
@@ -23,6 +23,10 @@ class Operator(ABC):
     """A linear map A from the coefficients."""
 
     shape: tuple[int, int]
+    # Whether it leaves out its zeros, so that a product costs what it stores.
+    is_sparse = False
+    # Whether it holds categories as codes, so that its `matrix` is dear and its Gram matrix cheap.
+    has_codes = False
 
     @abstractmethod
     def apply(self, w: Array) -> Array:
@@ -39,6 +43,24 @@ class Operator(ABC):
     @abstractmethod
     def gram(self, d: Entrywise) -> Array:
         """Return A'·diag(d)·A, for d ≥ 0."""
+
+    def bordered_gram(self, d: Array, levels: range) -> Array:
+        """Return A'·diag(d)·A without the columns `levels`, and their diagonal as a last column.
+
+        No row may have two entries among the `levels`.
+        """
+        from convexlearn.features import sparse_loops
+
+        return sparse_loops.bordered_gram(self.to_sparse(), d, levels)
+
+    def nearest_overlaps(self) -> Indices:
+        """Return for each column the nearest one before it that shares a row with it, or −1."""
+        matrix = self.to_sparse()
+        nearest = np.full(self.shape[1], -1)
+        before = np.append(-1, matrix.indices)
+        before[matrix.indptr] = -1
+        np.maximum.at(nearest, matrix.indices, before[:-1])
+        return nearest
 
     @abstractmethod
     def take(self, rows: Indices, columns: Indices) -> Array:
@@ -136,6 +158,10 @@ class Explicit(Operator):
     def columns(self, kept: Indices) -> Array | SparseMatrix:
         """Return these distinct columns, as a matrix that is stored column by column."""
         return self.to_sparse().tocsc()[:, kept]
+
+    def on_columns(self, kept: Indices) -> Explicit:
+        """Return the operator with only these distinct columns, in this order."""
+        return as_operator(self.columns(kept))
 
     @abstractmethod
     def _gram(self, d: Array | None) -> Array: ...
@@ -379,6 +405,8 @@ class Sparse(Explicit):
     It stays stored as it came, by rows or by columns, and makes the other copy only when a solver
     needs it. `ones` is a column that is known to hold nothing else.
     """
+
+    is_sparse = True
 
     def __init__(self, matrix: SparseMatrix, ones: int | None = None) -> None:
         self._stored = matrix if matrix.format == "csc" else matrix.tocsr()

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix
-from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit, Operator, as_operator
+from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit, Operator
 from convexlearn.functions.choices import choices_around
 from convexlearn.progress import raise_if_abandoned
 
@@ -419,4 +419,4 @@ def on_features(design: Operator, features: Indices) -> Explicit:
     if isinstance(design, PerOutput):
         return design.on(on_features(design.base, features))
     assert isinstance(design, Explicit)
-    return as_operator(design.columns(features))
+    return design.on_columns(features)

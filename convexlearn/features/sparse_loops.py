@@ -209,10 +209,7 @@ def _fill_gram_rows(
 
 
 def bordered_gram(matrix: SparseMatrix, d: Array, levels: range) -> Array:
-    """Return M'·diag(d)·M without the columns `levels`, and with their diagonal as a last column.
-
-    No row may have two entries among the `levels`.
-    """
+    """Return what `Operator.bordered_gram` describes."""
     p = matrix.shape[1]
     out = np.zeros((p, p - len(levels) + 1))
     _add_bordered_rows(*stored(matrix), np.array(d), levels.start, levels.stop, out)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.coded_matrix import written_out
 from convexlearn.data import Label, Table
 from convexlearn.errors import DataError, listing
 from convexlearn.features.factors import Factors
@@ -116,6 +117,7 @@ def scores_of(
     assert isinstance(coef, np.ndarray)
     # Position −1 picks the mean, which goes last.
     by_task = np.vstack([coef.T, coef.mean(axis=1)])
+    matrix = written_out(matrix)
     if isinstance(matrix, np.ndarray):
         products = np.einsum("ij,ij->i", matrix, by_task[output])
     else:

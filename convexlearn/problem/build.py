@@ -8,6 +8,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.coded_matrix import CodedMatrix
 from convexlearn.features.coordinates import CellCoordinates, Coordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned, shrunk_in_place
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
@@ -46,7 +47,7 @@ def target_size(loss: Loss, y: Array, unit: float) -> float:
 
 def loss_terms(
     loss: Loss,
-    matrix: Array | SparseMatrix,
+    matrix: Array | SparseMatrix | CodedMatrix,
     y: Array,
     weight: Array,
     offset: Entrywise,
@@ -55,7 +56,10 @@ def loss_terms(
 ) -> LossTerms:
     """Return the loss of one output, in row blocks unless it or the caller needs it `whole`."""
     n, p = matrix.shape
-    rows = parallel.row_blocks(n, p) if loss.sums_over_rows and not whole else [slice(0, n)]
+    rows = [slice(0, n)]
+    if loss.sums_over_rows and not whole:
+        density = matrix.size / (n * p) if isinstance(matrix, CodedMatrix) else 1.0
+        rows = parallel.row_blocks(n, p, density)
     centre = loss.centre(y, weight, offset)
     origin = centre if has_intercept else 0.0
     operators, coordinates = conditioned(matrix, rows, has_intercept, origin)

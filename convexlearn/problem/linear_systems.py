@@ -7,7 +7,7 @@ from typing import NamedTuple, SupportsFloat, TypeAlias
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.features.operators import Explicit, Sparse, as_operator
+from convexlearn.features.operators import Explicit, as_operator
 from convexlearn.progress import raise_if_abandoned
 
 Solve: TypeAlias = Callable[[Array], Array]
@@ -127,7 +127,7 @@ def iteratively(rows: Explicit, d: Array, e: Array) -> Solve:
             times, partial(np.multiply, inverse), r, _ACCURACY, _MOST_PRODUCTS
         )
         is_coverable = np.count_nonzero(e * inverse < _HELD) <= _LARGEST_PRECONDITIONER
-        if found.has_converged or not is_coverable or not isinstance(rows, Sparse):
+        if found.has_converged or not is_coverable or not rows.is_sparse:
             return found.x
         return conjugate_gradients(times, with_factor(), r, _ACCURACY, _MOST_PRODUCTS // 10).x
 

@@ -3,14 +3,13 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.operators import Sparse
 from convexlearn.problem.terms import Problem
 
 
 def column_means(problem: Problem) -> Array:
     """Return what a free intercept could take over of each sparse column, which is not centred."""
     means = np.zeros(problem.width)
-    if isinstance(problem.blocks[0].operator, Sparse) and problem.free_columns[-1]:
+    if problem.blocks[0].operator.is_sparse and problem.free_columns[-1]:
         last = np.append(means[:-1], 1.0)
         products = total(b.operator.adjoint(b.operator.apply(last)) for b in problem.blocks)
         means[:-1] = products[:-1] / (products[-1] or np.inf)

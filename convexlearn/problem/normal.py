@@ -99,9 +99,7 @@ def _summed_out(part: WeightedRows) -> Array:
 
 def _without_levels(parts: Sequence[WeightedRows], diagonal: Array, levels: range) -> Solve:
     """Return a solver that factorises only the Schur complement of the levels' diagonal block."""
-    from convexlearn.features.sparse_loops import bordered_gram
-
-    gram = total(bordered_gram(part.operator.to_sparse(), part.weights, levels) for part in parts)
+    gram = total(part.operator.bordered_gram(part.weights, levels) for part in parts)
     inside = slice(levels.start, levels.stop)
     others = np.delete(np.arange(len(diagonal)), inside)
     pivots = gram[inside, -1] + diagonal[inside]

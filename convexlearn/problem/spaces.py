@@ -11,6 +11,7 @@
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -67,20 +68,14 @@ def can_factor_penalties(problem: Problem) -> bool:
     """Return whether the long rows may be made dense, for a sparse factor of the short ones."""
     rows = sum(term.operator.shape[0] for term in _long_rows(problem))
     # The columns' Gram matrix of sparse data costs little, so only their factor is to be beaten.
-    is_sparse = isinstance(problem.blocks[0].operator, Sparse) and problem.width <= LARGEST_FACTOR
+    is_sparse = problem.blocks[0].operator.is_sparse and problem.width <= LARGEST_FACTOR
     is_wide = problem.width > max((2 if is_sparse else 1.5) * rows, _CHEAPLY_DENSE)
     return is_wide and problem.per_output is None and rows * problem.width <= _most_numbers(problem)
 
 
 def _longest_run(terms: Sequence[Term], width: int) -> range:
     """Return the longest run of columns in which no row has two entries, as in one category."""
-    # For each column, the nearest one before it that shares a row with it.
-    nearest = np.full(width, -1)
-    for term in terms:
-        matrix = term.operator.to_sparse()
-        before = np.append(-1, matrix.indices)
-        before[matrix.indptr] = -1
-        np.maximum.at(nearest, matrix.indices, before[:-1])
+    nearest = reduce(np.maximum, (term.operator.nearest_overlaps() for term in terms))
     firsts = np.maximum.accumulate(nearest) + 1
     last = int(np.argmax(np.arange(width) - firsts))
     return range(int(firsts[last]), last + 1)
@@ -97,9 +92,9 @@ def _n_beside_levels(problem: Problem) -> int:
     """Return how many of the design's columns are no level of its largest category, at most."""
     p = problem.width
     design = problem.blocks[0].operator
-    if p <= _CHEAPLY_DENSE or not isinstance(design, Sparse):
+    if p <= _CHEAPLY_DENSE or not design.is_sparse:
         return p
-    counts = design.counts
+    counts = design.counts if isinstance(design, Sparse) else None
     if counts is not None and np.partition(counts, p // 2)[: p // 2].sum() > problem.n_rows:
         # Not even the emptiest half of the columns can be one category's.
         return p

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
-from convexlearn.features.operators import Dense, Operator, Sparse
+from convexlearn.features.operators import Dense, Operator
 from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.remote import each_summed
 
@@ -47,7 +47,8 @@ def some_rows(operator: Operator) -> Indices | None:
     """
     n, p = operator.shape
     step = n // (10 * p + 100)
-    return np.arange(0, n, step) if step >= 4 and isinstance(operator, Dense | Sparse) else None
+    is_design = isinstance(operator, Dense) or operator.is_sparse
+    return np.arange(0, n, step) if step >= 4 and is_design else None
 
 
 def gram_of_some(operator: Operator, weights: Entrywise) -> Array | None:

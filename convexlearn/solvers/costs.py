@@ -6,7 +6,6 @@ between routes, and those hold to about a factor of three.
 
 import math
 
-from convexlearn.features.operators import Sparse
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import is_curve
 from convexlearn.problem.spaces import (
@@ -38,7 +37,7 @@ def gradient_step(problem: Problem) -> float:
     seconds = _STEP_OVERHEAD
     for term in problem.terms:
         operator = term.operator
-        visit = _SPARSE_VISIT if isinstance(operator, Sparse) else _DENSE_VISIT
+        visit = _SPARSE_VISIT if operator.is_sparse else _DENSE_VISIT
         seconds += 2 * visit * operator.n_stored + _ENTRY * operator.shape[0]
     return seconds
 

@@ -186,7 +186,7 @@ def _with_metrics(
     matrices = {name: rows.inputs.matrix for name, rows in task.samples.items()}
     columns: Indices | slice = slice(None)
     is_sparse = 3 * is_used.sum() < len(is_used)
-    if is_sparse and all(hasattr(matrix, "shape") for matrix in matrices.values()):
+    if is_sparse and all(hasattr(matrix, "T") for matrix in matrices.values()):
         columns = np.flatnonzero(is_used)
         matrices = {name: matrix[:, columns] for name, matrix in matrices.items()}
     n_rows = sum(len(rows.y) for rows in task.samples.values())

@@ -143,7 +143,7 @@ def test_sparse_data_in_row_blocks_give_the_same(monkeypatch):
     spec = {"features": {"exclude": ["x0"]}, "loss": "huber", "regularizer": "l1"}
     whole = fit(spec | {"constraints": constraints}, X, y)
     assert [each.binds for each in whole.result.duals.constraints] == [True, True]
-    monkeypatch.setattr(parallel, "row_blocks", lambda n, p: [slice(0, 40), slice(40, 90)])
+    monkeypatch.setattr(parallel, "row_blocks", lambda *shape: [slice(0, 40), slice(40, 90)])
     for stored in (X, sparse.csr_array(X), sparse.csc_array(X)):
         model = fit(spec | {"constraints": constraints}, stored, y)
         assert model.result.objective == pytest.approx(whole.result.objective, rel=2e-6)

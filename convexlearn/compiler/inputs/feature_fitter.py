@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.coded_matrix import CodedMatrix, written_out
 from convexlearn.compiler.forms import (
     boosting_strengths,
     prefers_written_stumps,
@@ -35,17 +36,21 @@ class FittedFeatures(NamedTuple):
 
     features: Features
     # On the training rows, without those that the learner supplies.
-    matrix: Array | SparseMatrix
+    matrix: Array | SparseMatrix | CodedMatrix
     # The spec's kernel, in which every kernel on text names its columns.
     kernel: Kernel | None
     learner: Learner | None
 
 
 class FeatureFitter:
-    """The steps that look at the training rows, here for rows in memory."""
+    """The steps that look at the training rows, here for rows in memory.
 
-    def __init__(self, spec: Spec, examples: Dataset) -> None:
+    If it `keeps_codes`, the training matrix may be a `CodedMatrix`.
+    """
+
+    def __init__(self, spec: Spec, examples: Dataset, keeps_codes: bool = False) -> None:
         self.spec = spec
+        self.keeps_codes = keeps_codes
         self.examples = examples
         self.start(frozenset())
 
@@ -55,14 +60,14 @@ class FeatureFitter:
 
     def plain(
         self, sources: list[ColumnSettings], as_stored: bool
-    ) -> tuple[Columns, Array | SparseMatrix]:
+    ) -> tuple[Columns, Array | SparseMatrix | CodedMatrix]:
         """Fit columns that have no expansion, and return them with their training matrix."""
         return self._columns(sources, self.has_baseline, as_stored)
 
     def inputs(self, settings: ColumnSettings, baselines: bool) -> tuple[Columns, Any]:
         """Fit the columns that an expansion takes, and return them with their standardised rows."""
         fitted, X = self._columns([settings], lambda c: baselines and self.has_baseline(c), False)
-        return fitted, fitted.standardised(X)
+        return fitted, fitted.standardised(written_out(X))
 
     def texts(self, block: Expanded) -> Any:
         """Return the training texts of a block that expands text."""
@@ -102,7 +107,7 @@ class FeatureFitter:
 
     def _columns(
         self, sources: list[ColumnSettings], has_baseline: Callable[[str], bool], as_stored: bool
-    ) -> tuple[Columns, Array | SparseMatrix]:
+    ) -> tuple[Columns, Array | SparseMatrix | CodedMatrix]:
         table = self.examples.table
         weight = self.examples.weight
         return fit_columns(table, sources, weight, has_baseline, self.spec.intercept, as_stored)
@@ -130,7 +135,7 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedF
     learner = None
     plain = list[ColumnSettings]()
 
-    def add(part: FeaturePart, matrix: Array | SparseMatrix) -> None:
+    def add(part: FeaturePart, matrix: Array | SparseMatrix | CodedMatrix) -> None:
         parts.append(part)
         matrices.append(matrix)
 
@@ -167,7 +172,8 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedF
             f"{table.source}: two features would be named {repeated!r}. Leave its column out of "
             "one of the blocks that give this feature, or rename a column that has this name."
         )
-    return FittedFeatures(features, joined(matrices, table.n_rows), kernel, learner)
+    matrix = joined(matrices, table.n_rows, fitter.keeps_codes)
+    return FittedFeatures(features, matrix, kernel, learner)
 
 
 def _settings_of(spec: Spec, examples: Dataset, block: Block, names: list[str]) -> ColumnSettings:

@@ -5,9 +5,12 @@ several numbers for each score and each coefficient. That memory is estimated be
 formed, and the counts here are measured peaks.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from convexlearn.arrays import Array, Mask, SparseMatrix, total
+from convexlearn.coded_matrix import CodedMatrix
 from convexlearn.data import Table
 from convexlearn.errors import DataError
 from convexlearn.features.coordinates import Coordinates
@@ -38,7 +41,7 @@ def are_usable(coordinates: Coordinates) -> Mask:
 
 
 def check_sizes(
-    loss: LossTerms, matrix: Array | SparseMatrix, names: list[str], table: Table
+    loss: LossTerms, matrix: Array | SparseMatrix | CodedMatrix, names: list[str], table: Table
 ) -> None:
     """Refuse extreme columns, and warn of those that a few wild values dominate."""
     usable = are_usable(loss.coordinates)
@@ -54,8 +57,15 @@ def check_sizes(
             f"{LIMITS}. Change the column's units."
         )
     check_target_size(loss)
-    if isinstance(matrix, np.ndarray) and len(matrix) >= 20:
+    if matrix.shape[0] < 20:
+        return
+    if isinstance(matrix, np.ndarray):
         _warn_of_wild_values(matrix, loss.coordinates, names, table)
+    elif isinstance(matrix, CodedMatrix):
+        numbers, columns = matrix.numbers
+        centre = loss.coordinates.centre[columns]
+        of_numbers = replace(loss.coordinates, centre=centre, scale=loss.coordinates.scale[columns])
+        _warn_of_wild_values(numbers, of_numbers, [names[j] for j in columns], table)
 
 
 def _warn_of_wild_values(

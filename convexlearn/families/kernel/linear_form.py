@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, row_squares
+from convexlearn.coded_matrix import written_out
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import asks_for_kernel_form, selection_of, why_no_representer
 from convexlearn.compiler.iterates import named_arrays, solution_in
@@ -70,13 +71,18 @@ class LinearKernelFamily(LinearFamily):
 
     @classmethod
     def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
-        return with_any_kernel(prepare_task(spec, data))
+        return with_any_kernel(prepare_task(spec, data, takes_codes=True))
+
+    def _as_regularizers_see(self) -> Array | SparseMatrix:
+        """Return the training rows' features, divided by their deviations."""
+        matrix = written_out(self.samples["train"].inputs.matrix)
+        return standardised(matrix, None, self.features.deviations)
 
     @property
     def linear_gram(self) -> _LinearGram:
         """The kernel of the features as the regularizers see them."""
         if not self._grams:
-            X = standardised(self.samples["train"].inputs.matrix, None, self.features.deviations)
+            X = self._as_regularizers_see()
             centre = np.zeros(X.shape[1])
             if self.spec.intercept and isinstance(X, np.ndarray):
                 centre = X.mean(axis=0)
@@ -168,7 +174,7 @@ class LinearKernelFamily(LinearFamily):
             return super().lambda_max(index, budget)
         if self.spec.loss.is_constraint:
             return PathStart(0.0)
-        X = standardised(self.samples["train"].inputs.matrix, None, self.features.deviations)
+        X = self._as_regularizers_see()
         return selection_lambda_max(self, lambda G: row_squares(X.T @ G), budget)
 
     def summarise_route(self, solver: Solver[Problem, Solution]) -> RouteSummary:

@@ -83,7 +83,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
 
     @classmethod
     def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
-        return cls.on_task(prepare_task(spec, data))
+        return cls.on_task(prepare_task(spec, data, takes_codes=True))
 
     @classmethod
     def on_task(cls, task: Task) -> Self:

@@ -16,7 +16,14 @@ from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.errors import InfeasibleError
 from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
 from convexlearn.families.linear.diagnosis.separation import is_attained
-from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, relocated
+from convexlearn.features.operators import (
+    Dense,
+    Explicit,
+    Operator,
+    Selection,
+    as_array,
+    relocated,
+)
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piecewise, equal_to
 from convexlearn.problem.terms import Problem, Solution, Term
@@ -144,7 +151,7 @@ def _on_columns(operator: Operator, columns: Indices) -> Explicit:
     if not len(columns):
         # Solvers need a column, and one of zeros changes nothing.
         return Dense(np.zeros((operator.shape[0], 1)))
-    matrix = operator.matrix[:, columns]
-    if isinstance(operator, Sparse) and 2 * matrix.nnz < matrix.shape[0] * matrix.shape[1]:
-        return Sparse(matrix)
-    return Dense(np.asfortranarray(matrix.toarray() if isinstance(operator, Sparse) else matrix))
+    narrow = operator.on_columns(columns)
+    if 2 * narrow.n_stored < narrow.shape[0] * narrow.shape[1]:
+        return narrow
+    return Dense(np.asfortranarray(as_array(narrow)))

@@ -116,7 +116,7 @@ class _Iterate:
         # The penalty parameter ρ of each row.
         self.rho = [stiffness * _matching_weights(term, curvatures) for term in self.constraints]
         # The inner solvers need all blocks stored alike.
-        is_sparse = isinstance(problem.blocks[0].operator, Sparse)
+        is_sparse = problem.blocks[0].operator.is_sparse
         self.operators = [_stored(term, is_sparse) for term in self.constraints]
 
     def stiffen(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask, total
-from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, as_operator
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse
 from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
@@ -90,8 +90,10 @@ def _has_multiple(operators: list[Operator], among: Mask) -> Mask:
     """
     random = np.random.default_rng(0)
     columns = np.flatnonzero(among)
-    parts = [each.columns(columns) for each in operators if isinstance(each, Explicit)]
-    first, second = total((random.random((2, part.shape[0])) - 0.5) @ part for part in parts)
+    first, second = (
+        total(each.adjoint(random.random(each.shape[0]) - 0.5) for each in operators)[columns]
+        for _ in range(2)
+    )
     angles = np.arctan2(first, second) % np.pi
     order = np.argsort(angles)
     ties = np.diff(angles[order]) < 1e-11
@@ -128,11 +130,7 @@ def _suspects(operators: list[Operator], columns: Indices) -> tuple[list[Operato
     from scipy.linalg import lapack, solve_triangular
 
     def on(kept: Indices) -> list[Explicit]:
-        return [
-            as_operator(operator.columns(kept))
-            for operator in operators
-            if isinstance(operator, Explicit)
-        ]
+        return [each.on_columns(kept) for each in operators if isinstance(each, Explicit)]
 
     if 2 * len(columns) > operators[0].shape[1] and operators[0].shape[1] <= LARGEST_FACTOR:
         matrix = gram(operators, [1.0] * len(operators))[np.ix_(columns, columns)]

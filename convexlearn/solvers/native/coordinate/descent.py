@@ -200,6 +200,10 @@ class _Iterate:
         last = np.array([self.W.shape[1] - 1])
         if self.has_free:
             free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in self.designs]
+        if self.designs[0].has_codes:
+            from convexlearn.solvers.native.coordinate.coded_columns import CodedColumns
+
+            return CodedColumns(self.designs, free)
         if can_rotate(self.designs, self.penalty):
             return RotatedColumns(self.designs, free, self.penalty)
         return WorkingColumns(self.designs, free)

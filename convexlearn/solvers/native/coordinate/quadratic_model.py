@@ -103,7 +103,6 @@ class QuadraticModel:
     ) -> None:
         n_curvatures = len(h[0])
         m = len(columns.features)
-        parts = columns.parts
         centre = np.zeros((n_curvatures, m))
         free_curvature = np.ones(n_curvatures)
         T = np.zeros(len(gradient))
@@ -122,6 +121,7 @@ class QuadraticModel:
             squares = self.gram.diagonal()[None, :m]
             R = np.array(gradient, order="C")
         else:
+            parts = columns.parts
             weights, R = (np.array(np.hstack(each), order="C") for each in (h, slopes))
             diagonal_weights = (
                 weights * np.maximum(1 - weights * coupling, 1e-9) if is_coupled else weights

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convexlearn.features.operators import Sparse
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.base import ProblemSolver
@@ -46,7 +45,7 @@ class PrimalDual(ProblemSolver):
             return "there is more than one output"
         if problem.is_distributed:
             return "workers hold the rows"
-        if not all(isinstance(block.operator, Sparse) for block in problem.blocks):
+        if not all(block.operator.is_sparse for block in problem.blocks):
             return "the data are dense"
         for term in problem.penalties:
             if not has_compiled_prox(term.function):

@@ -1,0 +1,241 @@
+"""The operator of a design whose categories stay codes.
+
+Products and Gram matrices are put together from those of its dense, sparse and categorical blocks,
+as tabmat does. For k categories a row adds its weight to k(k − 1)/2 cells of the Gram matrix, and
+no indicator is ever stored or multiplied. Importing this module loads numba.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, ends_of
+from convexlearn.coded_matrix import Block, CodedMatrix, Codes
+from convexlearn.features import coded_loops, sparse_loops
+from convexlearn.features.operators import Dense, Explicit, Sparse
+
+
+class Coded(Explicit):
+    """An operator held as a `CodedMatrix` is, with an operator for each of its blocks.
+
+    The first block is dense, and a second would be sparse. `heights` has the value of each
+    indicator where it is not zero, and zero for the other columns.
+    """
+
+    is_sparse = True
+    has_codes = True
+
+    def __init__(
+        self, blocks: Sequence[Block[Explicit]], codes: Codes, categories: Indices, heights: Array
+    ) -> None:
+        self.blocks = blocks
+        self.codes = np.require(codes, requirements="CW")
+        self.categories = categories
+        self.heights = heights
+        self.shape = codes.shape[1], len(categories)
+        self._latest_split: tuple[range, Coded, Coded] | None = None
+
+    def apply(self, w: Array) -> Array:
+        (numbers, columns), *others = self.blocks
+        z = numbers.apply(w[columns])
+        for block, columns in others:
+            z += block.apply(w[columns])
+        coded_loops.add_lookups(self.codes, np.append(0.0, self.heights * w), z)
+        return z
+
+    def _by_column(
+        self, weights: Entrywise, heights: Array, of_block: Callable[[Explicit], Array]
+    ) -> Array:
+        """Return each level's sum of the weights times `heights`, and `of_block` elsewhere."""
+        sums = np.zeros(self.shape[1] + 1)
+        coded_loops.add_by_level(self.codes, self._for_loops(weights), sums)
+        by_column = sums[1:] * heights
+        for block, columns in self.blocks:
+            by_column[columns] = of_block(block)
+        return by_column
+
+    def _for_loops(self, weights: Entrywise) -> Array:
+        """Return a weight for each row, in the one layout that loops are compiled for."""
+        if isinstance(weights, np.ndarray) and weights.ndim:
+            return np.require(weights, np.float64, "CW")
+        return np.full(self.shape[0], weights, np.float64)
+
+    def _adjoint(self, alpha: Array) -> Array:
+        return self._by_column(alpha, self.heights, lambda block: block._adjoint(alpha))
+
+    def _summands(self, alpha: Array) -> Array:
+        return self._by_column(np.abs(alpha), self.heights, lambda block: block.summands(alpha))
+
+    def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
+        if columns is not None and (self.categories[columns] < 0).all():
+            return self.on_columns(columns)._summands(alpha)
+        return super().summands(alpha, columns)
+
+    def diagonal(self, d: Entrywise) -> Array:
+        return self._by_column(d, self.heights**2, lambda block: block.diagonal(d))
+
+    def _gram(self, d: Array | None) -> Array:
+        p = self.shape[1]
+        weights = self._for_loops(1.0 if d is None else d)
+        by_pair = np.zeros((p + 1, p + 1))
+        for k, first in enumerate(self.codes[:-1]):
+            coded_loops.add_by_pair(first, self.codes[k + 1 :], weights, by_pair)
+        half = self._with_heights(by_pair[1:], self, weights)
+        gram = half + half.T
+        gram.flat[:: p + 1] = self._by_column(weights, self.heights**2, _no_sums)
+        for block, columns in self.blocks:
+            gram[np.ix_(columns, columns)] = block._gram(d)
+        (numbers, of_numbers), *others = self.blocks
+        for block, columns in others:
+            between = block.matrix.T @ (numbers.matrix * weights[:, None])
+            gram[np.ix_(columns, of_numbers)] = between
+            gram[np.ix_(of_numbers, columns)] = between.T
+        return gram
+
+    def _with_heights(self, by_pair: Array, other: Coded, weights: Array) -> Array:
+        """Return the indicators' products with another operator's columns, in place of `by_pair`.
+
+        That has a row for each column here, with the sums of the weights by the other's codes.
+        """
+        products = by_pair[:, 1:]
+        products *= other.heights
+        for block, columns in other.blocks:
+            sums = np.zeros((self.shape[1] + 1, len(columns)))
+            if isinstance(block, Dense):
+                transpose = np.require(block.matrix.T, requirements="CW")
+                coded_loops.add_dense_rows(self.codes, transpose, weights, sums)
+            else:
+                stored = sparse_loops.stored(block.matrix)
+                coded_loops.add_sparse_rows(self.codes, *stored, weights, sums)
+            products[:, columns] = sums[1:]
+        products *= self.heights[:, None]
+        return products
+
+    def bordered_gram(self, d: Array, levels: range) -> Array:
+        p = self.shape[1]
+        inside = np.arange(levels.start, levels.stop)
+        outside = np.delete(np.arange(p), inside)
+        if (self.categories[inside] < 0).any():
+            return super().bordered_gram(d, levels)
+        split = self._latest_split
+        if split is None or split[0] != levels:
+            split = self._latest_split = levels, self.on_columns(inside), self.on_columns(outside)
+        _, category, others = split
+        weights = self._for_loops(d)
+        by_pair = np.zeros((len(inside) + 1, len(outside) + 1))
+        for first in category.codes:
+            coded_loops.add_by_pair(first, others.codes, weights, by_pair)
+        out = np.zeros((p, len(outside) + 1))
+        out[inside, :-1] = category._with_heights(by_pair[1:], others, weights)
+        out[inside, -1] = category.diagonal(weights)
+        out[outside, :-1] = others._gram(weights)
+        return out
+
+    def nearest_overlaps(self) -> Indices:
+        """Return them as if any two columns overlapped but the levels of one category."""
+        continues = (np.diff(self.categories, prepend=-1) == 0) & (self.categories >= 0)
+        return np.maximum.accumulate(np.where(continues, 0, np.arange(self.shape[1]))) - 1
+
+    def on_columns(self, kept: Indices) -> Coded:
+        """Return the operator with only these distinct columns, in this order."""
+        positions = np.full(self.shape[1], -1)
+        positions[kept] = np.arange(len(kept))
+        blocks = []
+        for block, columns in self.blocks:
+            places = np.flatnonzero(positions[columns] >= 0)
+            if len(places) == len(columns):
+                blocks.append(Block(block, positions[columns]))
+            elif len(places) or not blocks:
+                blocks.append(Block(block.on_columns(places), positions[columns[places]]))
+        categories = self.categories[kept]
+        used = np.unique(categories[categories >= 0])
+        recode = np.append(0, positions + 1).astype(np.uint32)
+        codes = np.empty((len(used), self.shape[0]), np.uint32)
+        for k, category in enumerate(used):
+            recode.take(self.codes[category], out=codes[k], mode="clip")
+        renumbered = np.where(categories < 0, -1, np.searchsorted(used, categories))
+        return Coded(blocks, codes, renumbered, self.heights[kept])
+
+    def rows(self, kept: Indices) -> Coded:
+        blocks = [Block(block.rows(kept), columns) for block, columns in self.blocks]
+        return Coded(blocks, self.codes.take(kept, axis=1), self.categories, self.heights)
+
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        taken = np.empty((len(columns), len(rows)))
+        for block, positions in self.blocks:
+            wanted, places = np.nonzero(columns[:, None] == positions)
+            if isinstance(block, Dense):
+                for j, place in zip(wanted.tolist(), places.tolist(), strict=True):
+                    taken[j] = block.matrix[:, place][rows]
+            elif len(wanted):
+                taken[wanted] = block.take(rows, places).T
+        categories = self.categories[columns]
+        for category in np.unique(categories[categories >= 0]):
+            levels = columns[categories == category, None]
+            is_level = self.codes[category, rows] == levels + 1
+            taken[categories == category] = is_level * self.heights[levels]
+        return taken.T
+
+    def divided(self, by: Array, divide: Callable[[Explicit, Array], Explicit]) -> Coded:
+        """Return the operator with its columns divided, where `divide` does that to a block."""
+        blocks = [Block(divide(block, by[columns]), columns) for block, columns in self.blocks]
+        return Coded(blocks, self.codes, self.categories, self.heights / by)
+
+    @cached_property
+    def _written_out(self) -> Sparse:
+        """The same map with every indicator stored, for the methods that sweep over entries."""
+        numbers, *others = (Block(block.matrix, columns) for block, columns in self.blocks)
+        coded = CodedMatrix(numbers, self.codes, self.categories, *others)
+        return Sparse(coded.tocsr(self.heights))
+
+    @property
+    def matrix(self) -> SparseMatrix:
+        """The matrix as CSR, which is made when it is first asked for."""
+        return self._written_out.matrix
+
+    def to_sparse(self) -> SparseMatrix:
+        return self.matrix
+
+    def columns(self, kept: Indices) -> SparseMatrix:
+        return self.on_columns(kept)._by_columns()
+
+    def _by_columns(self) -> SparseMatrix:
+        """Return the matrix as CSC."""
+        n, p = self.shape
+        numbers, of_numbers = self.blocks[0]
+        if len(self.blocks) > 1:
+            return self.matrix.tocsc()
+        counts = self._by_column(1.0, np.ones(p), lambda block: np.full(block.shape[1], n))
+        starts = ends_of(counts.astype(np.intp))
+        index = sparse.get_index_dtype(maxval=starts[-1])
+        # One more entry takes the rows that have no level.
+        rows = np.empty(starts[-1] + 1, index)
+        coded_loops.list_rows(self.codes, np.roll(starts, 1), rows)
+        values = self.heights.repeat(np.diff(starts))
+        for column, start in zip(numbers.matrix.T, starts[of_numbers].tolist(), strict=True):
+            rows[start : start + n] = np.arange(n)
+            values[start : start + n] = column
+        return sparse.csc_array((values, rows[:-1], starts.astype(index)), shape=self.shape)
+
+    def outer(self, e: Array) -> Array:
+        return self._written_out.outer(e)
+
+    @cached_property
+    def row_norms(self) -> Array:
+        squares = np.zeros(self.shape[0])
+        coded_loops.add_lookups(self.codes, np.append(0.0, self.heights**2), squares)
+        for block, _ in self.blocks:
+            squares += block.row_norms**2
+        return np.sqrt(squares)
+
+    @property
+    def n_stored(self) -> int:
+        return self.codes.size + sum(block.n_stored for block, _ in self.blocks)
+
+
+def _no_sums(block: Explicit) -> Array:
+    return np.zeros(block.shape[1])

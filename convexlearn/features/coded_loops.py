@@ -1,0 +1,74 @@
+"""Compiled passes over the codes of categories. Importing this module loads numba.
+
+`codes` has a row for each category. The other arrays are indexed by code, so their first entry
+takes what belongs to no level, and no loop needs a branch. A pass takes one category or one pair at
+a time, so that the sums it adds to stay in cache.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.coded_matrix import Codes
+from convexlearn.compiled import compiled
+
+
+@compiled
+def add_lookups(codes: Codes, by_code: Array, out: Array) -> None:
+    """Add to each row the values of its levels."""
+    for category in range(len(codes)):
+        for i in range(len(out)):
+            out[i] += by_code[codes[category, i]]
+
+
+@compiled
+def add_by_level(codes: Codes, weights: Array, out: Array) -> None:
+    """Add each row's weight to its levels."""
+    for category in range(len(codes)):
+        for i in range(len(weights)):
+            out[codes[category, i]] += weights[i]
+
+
+@compiled
+def add_by_pair(first: Codes, codes: Codes, weights: Array, out: Array) -> None:
+    """Add each row's weight to the pairs of its level in `first`, one category, and its others."""
+    for category in range(len(codes)):
+        for i in range(len(weights)):
+            out[first[i], codes[category, i]] += weights[i]
+
+
+@compiled
+def add_dense_rows(codes: Codes, transpose: Array, weights: Array, out: Array) -> None:
+    """Add each weighted row of a dense matrix, which is given transposed, to its levels."""
+    row = np.empty(len(transpose))
+    for i in range(len(weights)):
+        for j in range(len(row)):
+            row[j] = weights[i] * transpose[j, i]
+        for category in range(len(codes)):
+            code = codes[category, i]
+            for j in range(len(row)):
+                out[code, j] += row[j]
+
+
+@compiled
+def add_sparse_rows(
+    codes: Codes, values: Array, columns: Codes, starts: Codes, weights: Array, out: Array
+) -> None:
+    """Add each weighted row of a CSR matrix to its levels."""
+    for category in range(len(codes)):
+        for i in range(len(weights)):
+            code = codes[category, i]
+            for e in range(starts[i], starts[i + 1]):
+                out[code, columns[e]] += weights[i] * values[e]
+
+
+@compiled
+def list_rows(codes: Codes, cursor: Indices, rows: NDArray[Any]) -> None:
+    """Write each row's number where the `cursor` of each of its levels points, and move that on."""
+    for category in range(len(codes)):
+        for i in range(codes.shape[1]):
+            code = codes[category, i]
+            rows[np.uint64(cursor[code])] = i
+            cursor[code] += code > 0

@@ -1,0 +1,93 @@
+"""A working set on a design whose categories stay codes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, total
+from convexlearn.features.operators import Explicit
+from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
+
+
+class CodedColumns(WorkingColumns):
+    """The columns of a working set for one output, which are gathered only for sweeps on them.
+
+    A pass over codes costs the same for some levels as for all. So products are the design's own,
+    and so is the Gram matrix while the whole one is small beside the data.
+    """
+
+    def __init__(self, designs: Sequence[Explicit], free: list[Array] | None) -> None:
+        super().__init__(designs, free)
+        self._width = designs[0].shape[1]
+        self._narrowed: list[Explicit] = []
+
+    @property
+    def parts(self) -> list[Any]:
+        if not self._parts:
+            self.parts = self._gathered(self.features)
+        return self._parts
+
+    @parts.setter
+    def parts(self, parts: list[Any]) -> None:
+        self._parts = parts
+        self._transposes = [part.T for part in parts]
+        self._squared = None
+
+    def _set(self, features: Indices, overlaps: Array) -> None:
+        if not np.array_equal(features, self.features):
+            self.parts = []
+            self._narrowed = []
+            self.in_gram = 0
+        self.features = features
+        self.overlaps = overlaps
+
+    def keep(self, places: Indices) -> None:
+        self._set(self.features[places], self.overlaps[places])
+
+    def extend(self, features: Indices) -> None:
+        overlaps = np.append(self.overlaps, np.zeros(len(features)))
+        self._set(np.append(self.features, features), overlaps)
+
+    @property
+    def n_stored(self) -> int:
+        return sum(design.n_stored for design in self.designs)
+
+    @property
+    def is_dense(self) -> bool:
+        return False
+
+    def scores(self, X: Array, on_free: Array) -> list[Array]:
+        w = np.zeros(self._width)
+        w[self.features] = X[0]
+        if self.free is not None:
+            w[-1] = on_free[0]
+        return parallel.each(lambda design: design.apply(w)[None], self.designs)
+
+    def adjoint(self, by_output: Sequence[Array]) -> Array:
+        products = parallel.each(lambda design, a: design.adjoint(a[0]), self.designs, by_output)
+        return total(products)[None, self.features]
+
+    def centres(self, h: Sequence[Array], has_fixed_curvature: bool) -> tuple[Array, Array]:
+        return super().centres(h, has_fixed_curvature=False)
+
+    def squares(self, weights: Array) -> Array:
+        ends = np.cumsum([design.shape[0] for design in self.designs])[:-1]
+        pairs = zip(self.designs, np.split(weights[0], ends), strict=True)
+        return total(design.diagonal(d) for design, d in pairs)[None, self.features]
+
+    def gram(self, h: Sequence[Array], has_fixed_curvature: bool) -> Array:
+        self.in_gram = len(self.features)
+        if 4 * self._width**2 <= self.designs[0].n_stored:
+            whole = total(parallel.each(_gram, self.designs, h))
+            return whole.take(self.features, 0).take(self.features, 1)
+        if not self._narrowed:
+            self._narrowed = parallel.each(
+                lambda each: each.on_columns(self.features), self.designs
+            )
+        return total(parallel.each(_gram, self._narrowed, h))
+
+
+def _gram(design: Explicit, h: Array) -> Array:
+    return design.gram(h[0])
