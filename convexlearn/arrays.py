@@ -19,11 +19,30 @@ SparseMatrix: TypeAlias = Any
 # Features are held sparse once their matrix would be both this large and mostly zeros.
 LEAST_SPARSE_ENTRIES = 2_000_000
 MOST_SPARSE_DENSITY = 0.1
+# Up to this many entries, filling an array takes less time than making a view of one number.
+_QUICKLY_FILLED = 4096
 
 
 def total(parts: Iterable[Any]) -> Array:
     """Return the sum of one or more arrays, with no copy of a single one."""
     return reduce(operator.add, parts)
+
+
+def for_each(values: Entrywise, count: int) -> Array:
+    """Return one number for each of `count` entries, to be read and not written."""
+    if isinstance(values, np.ndarray) and values.shape == (count,):
+        return values
+    return np.full(count, values) if count <= _QUICKLY_FILLED else np.broadcast_to(values, count)
+
+
+def least(values: Entrywise) -> float:
+    """Return the least of one or many numbers. For one, NumPy would take twenty times as long."""
+    return float(values.min() if isinstance(values, np.ndarray) else values)
+
+
+def greatest(values: Entrywise) -> float:
+    """Return the greatest of one or many numbers."""
+    return float(values.max() if isinstance(values, np.ndarray) else values)
 
 
 def dense(matrix: Any) -> Array:

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def allowed() -> int:
 
 def threads(n_rows: int, width: int) -> AbstractContextManager[None]:
     """Return a `team`, if a design of this shape gains from one."""
-    return team(_gains_from_threads(n_rows, width))
+    return team() if _gains_from_threads(n_rows, width) else nullcontext()
 
 
 @contextmanager
@@ -144,10 +145,10 @@ def each(step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
 
     Steps must not touch each other's state.
     """
-    calls = list(zip(*arguments, strict=True))
     members = _team.get()
-    if members is None or len(calls) < 2:
-        return [step(*call) for call in calls]
+    if members is None or len(arguments[0]) < 2:
+        return list(starmap(step, zip(*arguments, strict=True)))
+    calls = list(zip(*arguments, strict=True))
     pool, count = members
     results: list[Any] = [None] * len(calls)
     waiting = iter(range(len(calls)))

@@ -15,12 +15,13 @@ from convexlearn.compiler.inputs.loading import with_names
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.solve_run import model_state_of, solve_conditions, with_caveats
 from convexlearn.compiler.task import load_split
-from convexlearn.evaluation.measures import measured, scores_of, with_metrics
+from convexlearn.evaluation.measures import deferred_metrics, measured, scores_of, with_metrics
 from convexlearn.families.compiling import pose
+from convexlearn.model.deferred import MOST_WAITING_ROWS
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.progress import FitCounter, Listener
-from convexlearn.sensitivity.analysis import with_duals
+from convexlearn.sensitivity.analysis import duals_of
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, is_tuned
@@ -153,7 +154,14 @@ def _with_metrics_and_duals(
     if task.distributed_rows is not None:
         return measured(task, record, {})
     scores = scores_of(task, record, {"train": outcome.products})
-    return with_duals(task, outcome, with_metrics(task, record, scores), scores["train"])
+    is_single = task.explicit is not None and task.schema.kind == "single"
+    may_wait = is_single and sum(map(len, scores.values())) <= MOST_WAITING_ROWS
+    duals = duals_of(task, outcome, scores["train"], may_wait) if record.is_optimal else None
+    if may_wait:
+        result = replace(record.result, metrics=deferred_metrics(task, scores), duals=duals)
+    else:
+        result = replace(with_metrics(task, record, scores).result, duals=duals)
+    return replace(record, result=result)
 
 
 def evaluate(model: ModelState, given: FitArguments, stated: Data | None = None) -> Evaluation:

@@ -8,7 +8,7 @@ have their own.
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, for_each
 from convexlearn.problem.far_targets import FAR, typical_size
 from convexlearn.problem.outputs import Groups, independent_groups
 from convexlearn.problem.terms import Problem, Term, memoised
@@ -85,4 +85,4 @@ def _starting_losses(problem: Problem) -> tuple[Array, Array]:
 
 
 def _at_start(block: Term) -> Array:
-    return block.function.values(np.broadcast_to(block.shift, block.operator.shape[0]))
+    return block.function.values(for_each(block.shift, block.operator.shape[0]))

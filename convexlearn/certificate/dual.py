@@ -61,20 +61,23 @@ def lower_bound(
     `objective` sets the scale, and a cheap bound that `is_enough` is not improved on. A dear repair
     that would pass the deadline is left out.
     """
-    best = bound_at(problem, w, None)
-    if clock.now() > deadline and problem.n_rows > _MOST_CHEAP:
-        # Even one pass over so many duals would overrun the limit.
-        return best
-    if any(summed(_count_not_finite, alpha) for alpha in duals):
-        return best
+    # Even one pass over so many duals would overrun the limit.
+    is_too_late = problem.n_rows > _MOST_CHEAP and clock.now() > deadline
+    if is_too_late or any(summed(_count_not_finite, alpha) for alpha in duals):
+        return _trivial_bound(problem)
+    bounds = []
     for repaired in _repairs(problem, _clipped(problem, duals), objective, weak, deadline):
         if repaired is None:
             continue
         bound = bound_at(problem, w, *repaired)
         if is_enough(bound):
             return bound
-        best = max(best, bound, key=lambda each: each.value)
-    return best
+        bounds.append(bound)
+    return max(bounds, key=lambda each: each.value) if bounds else _trivial_bound(problem)
+
+
+def _trivial_bound(problem: Problem) -> Bound:
+    return Bound(problem.constant, problem.zero_solution().duals, 0.0)
 
 
 def _repairs(
@@ -122,9 +125,8 @@ def bound_at(
     sizes: Array | None = None,
 ) -> Bound:
     """Return the bound from a feasible dual, or the trivial one if that is better."""
-    trivial = Bound(problem.constant, problem.zero_solution().duals, 0.0)
     if duals is None:
-        return trivial
+        return _trivial_bound(problem)
     if residual is None or sizes is None:
         # Both count only where w is not zero.
         used = np.flatnonzero(w != 0)
@@ -132,12 +134,12 @@ def bound_at(
         w = w[used]
         residual = residual[used]
         sizes = problem.summands(duals, used)
-    parts = np.array(each_summed(_dual_value, problem.terms, duals))
+    values, magnitudes = zip(*each_summed(_dual_value, problem.terms, duals), strict=True)
     # What rounding leaves of the sum is charged against the bound.
     products = float(sizes @ np.abs(w))
-    value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w)) - SUM_ERROR * products
-    magnitude = float(parts[:, 1].sum()) + products
-    return Bound(value, duals, magnitude) if value > trivial.value else trivial
+    value = problem.constant + float(sum(values) - abs(residual @ w)) - SUM_ERROR * products
+    magnitude = float(sum(magnitudes)) + products
+    return Bound(value, duals, magnitude) if value > problem.constant else _trivial_bound(problem)
 
 
 def feasible_dual(problem: Problem, duals: list[Array], objective: float) -> list[Array] | None:
@@ -148,8 +150,10 @@ def feasible_dual(problem: Problem, duals: list[Array], objective: float) -> lis
 
 def _dual_value(term: Term, alpha: Array) -> tuple[float, float]:
     """Return α'shift − f*(α), and the size of the numbers that it adds up."""
-    products = alpha * term.shift if np.ndim(term.shift) or term.shift else np.zeros(0)
     conjugate = term.function.conjugate(alpha)
+    if not isinstance(term.shift, np.ndarray) and not term.shift:
+        return -conjugate, abs(conjugate)
+    products = alpha * term.shift
     return products.sum() - conjugate, np.abs(products).sum() + abs(conjugate)
 
 
@@ -221,7 +225,7 @@ def _feasible(
         sizes = problem.summands(duals)
         if rest is not None:
             residual = residual + rest
-        if np.all(np.abs(residual) <= ROUNDING * sizes):
+        if (np.abs(residual) <= ROUNDING * sizes).all():
             return duals, residual, sizes
         if any(len(each.null) for each in weak):
             whole = residual

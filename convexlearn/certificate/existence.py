@@ -23,6 +23,8 @@ from convexlearn.remote import held, summed
 _FEW_OUTPUTS = 32
 # The most that a dense copy of the movable features, or their Gram matrices, may hold.
 _MOST_NUMBERS = 50_000_000
+# A Gram matrix of this many operations costs less than picking its columns out.
+_QUICK_GRAM = 1e6
 # A limit beyond this many natural sizes may come of a rounding error in a constraint's row.
 _FURTHEST_LIMIT = 1e6
 
@@ -184,11 +186,12 @@ def _is_definite(
     """Return whether the weighted Gram matrix of these columns is definite beyond the noise."""
     width = operators[0].shape[1]
     are_few = 8 * len(columns) <= width or len(columns) == 1 or width > LARGEST_FACTOR
-    if are_few and not isinstance(operators[0], DistributedOperator):
+    is_small = isinstance(operators[0], Dense) and operators[0].n_stored * width <= _QUICK_GRAM
+    if are_few and not is_small and not isinstance(operators[0], DistributedOperator):
         factor = spectrum.triangle(operators, weights, columns)
         matrix = factor.T @ factor
     else:
-        matrix = spectrum.gram(operators, weights)[np.ix_(columns, columns)]
+        matrix = spectrum.gram(operators, weights)[columns[:, None], columns]
     return _stands_clear(matrix, noise)
 
 

@@ -12,8 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
-import numpy as np
-
 from convexlearn.arrays import Array, Indices
 from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.description import Statement
@@ -176,10 +174,7 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
 
     def features_of(self, columns: Indices) -> Indices:
         """Return the feature that each of these columns belongs to, with −1 for an intercept."""
-        places = self.coordinates.places()
-        features = np.full(places.size + self.schema.n_outputs, -1)
-        features[places] = np.arange(len(places))[:, None]
-        return features[columns]
+        return self.coordinates.owners(self.schema.n_outputs)[columns]
 
     def names_of(self, columns: Indices) -> list[str]:
         """Return the names of the features that these columns belong to, each once."""

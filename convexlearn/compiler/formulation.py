@@ -22,6 +22,7 @@ from convexlearn.problem import many_outputs
 from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
 from convexlearn.problem.many_outputs import OutputTargets
 from convexlearn.problem.terms import Problem
+from convexlearn.spec.kept import kept
 from convexlearn.spec.spec import Spec, error_context, error_in
 
 
@@ -134,7 +135,20 @@ def penalised_problem(
         indices = (j for j, c in enumerate(getattr(spec, key)) if not isinstance(c, OnScores))
         return {dotted((key, j)): penalty_parts(spec, key, j, coefficients) for j in indices}
 
-    return assemble(loss, parts("regularizer"), parts("constraints"), deviations)
+    def all_parts() -> tuple[dict[str, list[Part]], dict[str, list[Part]]]:
+        return parts("regularizer"), parts("constraints")
+
+    features = coefficients.features
+    if features.are_columns and deviations is None and not _reads_rows(spec):
+        naming = features.names, features.array_width, features.first_index, features.is_fold
+        shape = naming, coefficients.n_outputs
+        return assemble(loss, *kept(spec, "penalties", shape, all_parts), deviations)
+    return assemble(loss, *all_parts(), deviations)
+
+
+def _reads_rows(spec: Spec) -> bool:
+    """Return whether some constraint depends on the values of a column."""
+    return any(constraint.monotone_columns() for constraint in spec.constraints)
 
 
 def penalty_parts(spec: Spec, key: str, index: int, coefficients: NamedCoefficients) -> list[Part]:

@@ -73,7 +73,8 @@ def with_caveats(task: CompiledTask, outcome: SolveResult) -> SolveResult:
     """Return the outcome with the costlier warnings that apply if it is proved."""
     if not (outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)):
         return outcome
-    return replace(outcome, caveats=outcome.caveats + task.caveats(outcome))
+    caveats = task.caveats(outcome)
+    return replace(outcome, caveats=outcome.caveats + caveats) if caveats else outcome
 
 
 def _notes_on_curves(task: Task) -> list[str]:

@@ -82,7 +82,7 @@ class Task:
 
     def task_fields(self) -> dict[str, Any]:
         """Return the fields above by name, from which to build a family's task."""
-        return {field.name: getattr(self, field.name) for field in fields(Task)}
+        return {field.name: getattr(self, field.name) for field in _TASK_FIELDS}
 
     def without_problem(self) -> "Task":
         """Return the spec and the data alone, on which another problem can be posed."""
@@ -98,6 +98,7 @@ class Task:
         return bytes_to_fit(self.spec, schema.kind, schema.n_outputs, n_rows, n_features=width)
 
 
+_TASK_FIELDS = fields(Task)
 MOST_COEFFICIENTS = 100_000_000
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import (
@@ -104,6 +104,20 @@ class Component(Section):
     def formula(self) -> str:
         """Return the mathematical formula, with the parameters filled in."""
         raise NotImplementedError
+
+
+def components_in(
+    section: Section, at: tuple[str | int, ...] = ()
+) -> Iterator[tuple[tuple[str | int, ...], Component]]:
+    """Yield each component within a section, with its key, in the order of the keys."""
+    if isinstance(section, Component):
+        yield at, section
+    for key, value in vars(section).items():
+        if type(value) is list and value and isinstance(value[0], Section):
+            for index, item in enumerate(value):
+                yield from components_in(item, (*at, key, index))
+        elif value is not None and isinstance(value, Section):
+            yield from components_in(value, (*at, key))
 
 
 class Summand(Component):

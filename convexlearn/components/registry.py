@@ -7,6 +7,7 @@ when one of its classes is asked for, so a problem loads no component that it do
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar, cast
 
@@ -18,6 +19,8 @@ from convexlearn.components.values import invalid
 from convexlearn.errors import SpecError, suggest
 
 C = TypeVar("C", bound=Component)
+
+_class_at = cache(resolve_name)
 
 
 class Registry(Generic[C]):
@@ -46,7 +49,7 @@ class Registry(Generic[C]):
 
     def load(self, name: str) -> type[C]:
         """Return the class of a built-in component, importing its module if need be."""
-        return resolve_name(self._paths[name])
+        return _class_at(self._paths[name])
 
     @property
     def classes(self) -> dict[str, type[C]]:

@@ -68,6 +68,7 @@ class NumberColumn:
     def __init__(self, values: NDArray[Any], missing: Mask | None = None) -> None:
         self._values = values
         self._missing = missing
+        self._latest_levels: tuple[RowSelection, Levels] | None = None
 
     def is_numeric(self, warn: Warn) -> bool:
         return True
@@ -76,6 +77,14 @@ class NumberColumn:
         return self._checked(rows).astype(np.float64, copy=False)
 
     def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
+        # A target's levels are asked for several times.
+        latest = self._latest_levels
+        if latest is None or latest[0] is not rows:
+            latest = rows, self._levels_of(rows)
+            self._latest_levels = latest
+        return Levels(list(latest[1].values), latest[1].codes)
+
+    def _levels_of(self, rows: RowSelection) -> Levels:
         checked = self._checked(rows)
         # Ordering the rows would take many times as long, as most of them tie.
         ordered = np.sort(checked)

@@ -445,6 +445,14 @@ class Table:
         other._columns = {}
         return other
 
+    def without_values(self) -> "Table | None":
+        """Return these rows with no columns, or None if their places are those of a file."""
+        if type(self) is not Table or self._lines is not None:
+            return None
+        no_columns: list[Column] = []
+        rows = Table(self.source, (), self.n_all_rows, no_columns.__getitem__)
+        return rows if self.is_whole else rows.take(self.positions())
+
     def where(self, row: int) -> str:
         """Return the place of a row in the original file or array, for a message."""
         return self._place(row if isinstance(self._rows, slice) else int(self._rows[row]))

@@ -6,6 +6,8 @@ from dataclasses import replace
 from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
+from convexlearn.model.deferred import deferred
+from convexlearn.model.metrics import measure
 from convexlearn.model.scoring import ScoredRows, from_products
 from convexlearn.model.state import ModelState
 
@@ -48,6 +50,17 @@ def with_metrics(task: Task, model: ModelState, scores: Mapping[str, Array]) -> 
             # Decoding reads further columns, which may bring further warnings.
             warnings.extend(w for w in dataset.table.warnings if w not in warnings)
     return replace(model, result=replace(model.result, metrics=metrics, warnings=warnings))
+
+
+def deferred_metrics(task: Task, scores: Mapping[str, Array]) -> dict[str, dict[str, float | None]]:
+    """Return each sample's metrics, `deferred`, where they need only scores and targets."""
+    loss = task.spec.loss
+    schema = task.schema
+    # The targets may be the user's own array.
+    samples = {
+        name: (scores[name], rows.y.copy(), rows.weight) for name, rows in task.samples.items()
+    }
+    return deferred(lambda: {name: measure(loss, schema, *rows) for name, rows in samples.items()})
 
 
 def metrics_of(

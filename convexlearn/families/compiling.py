@@ -16,6 +16,7 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import DataSplit, Task
 from convexlearn.model.predictor import Predictor
 from convexlearn.model.saved import SavedModel
+from convexlearn.spec.kept import kept
 from convexlearn.spec.spec import Spec
 
 
@@ -92,7 +93,7 @@ def predictor_for(saved: SavedModel) -> type[Predictor]:
 def pose(spec: Spec, data: DataSplit, seconds_to_read: float = 0.0) -> CompiledTask:
     """Return the spec as a task of its family, with the warnings and timings of compiling it."""
     started = time.perf_counter()
-    task = family_for(spec).compile(spec, data)
+    task = kept(spec, "family", (), lambda: family_for(spec)).compile(spec, data)
     seconds = time.perf_counter() - started
     on_features = task.timings["features"]
     timings = {"load": seconds_to_read + on_features, "compile": seconds - on_features}

@@ -25,6 +25,13 @@ class Coordinates:
         """Return where each entry of W is in v, in a matrix of features by outputs."""
         return np.arange(len(self.scale))[:, None]
 
+    def owners(self, n_outputs: int) -> Indices:
+        """Return the feature that each entry of v belongs to, with −1 for an intercept."""
+        places = self.places()
+        features = np.full(places.size + n_outputs, -1)
+        features[places] = np.arange(len(places))[:, None]
+        return features
+
     def to_user(self, v: Array) -> tuple[Array, Entrywise]:
         """Return the coefficients and the intercept that v stands for."""
         # Adding zero turns −0.0 into 0.0.
@@ -37,7 +44,7 @@ class Coordinates:
         """Return the v that stands for these coefficients and this intercept."""
         v = w * self.scale
         if self.has_intercept:
-            return np.append(v, intercept - (self.origin - self.centre @ w))
+            return np.concatenate([v, [intercept - (self.origin - self.centre @ w)]])
         return v
 
 

@@ -72,7 +72,8 @@ def _coded_divided(
 
 def _with_centres(block: Explicit, centres: Array) -> Explicit:
     """Record what was subtracted from the block's columns. An intercept's column comes last."""
-    block.centres = np.append(centres, 0.0)[: block.shape[1]]
+    block.centres = np.zeros(block.shape[1])
+    block.centres[: len(centres)] = centres
     return block
 
 
@@ -176,7 +177,7 @@ def _wide_block(
 def _with_norms(block: Explicit, squares: Array, scale: Array) -> Explicit:
     """Return the block with its column norms filled in, which saves a pass."""
     ones = np.full(block.shape[1] - len(scale), np.sqrt(block.shape[0]))
-    block.column_norms = np.append(np.sqrt(squares) / scale, ones)
+    block.column_norms = np.concatenate([np.sqrt(squares) / scale, ones])
     return block
 
 
@@ -193,7 +194,7 @@ def _dense_blocks(
 
     made = parallel.each(centred, blocks)
     scale = scale_for(sum(squares for _, squares in made) / n)
-    if np.any(scale != 1):
+    if (scale != 1).any():
         for block, _ in made:
             block[:, :p] *= 1 / scale
     return [_with_norms(Dense(block), squares, scale) for block, squares in made], centre, scale

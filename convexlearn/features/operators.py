@@ -100,7 +100,7 @@ class Operator(ABC):
         return np.zeros(self.shape[1])
 
     @cached_property
-    def spectra(self) -> dict[bytes, Any]:
+    def spectra(self) -> dict[tuple[bytes, int], Any]:
         """What `problem.spectrum` has found out about sets of its columns."""
         return {}
 
@@ -223,6 +223,8 @@ class Dense(Explicit):
 
     def _summands(self, alpha: Array) -> Array:
         size = np.abs(alpha)
+        if self.n_stored <= CACHE_ENTRIES:
+            return size @ np.abs(self.matrix)
         step = max(CACHE_ENTRIES // max(len(alpha), 1), 1)
         pieces = (self.matrix[:, k : k + step] for k in range(0, self.shape[1], step))
         return np.concatenate([np.zeros(0), *(size @ np.abs(piece) for piece in pieces)])
@@ -272,6 +274,9 @@ def _scaled_gram(matrix: Array, d: Array) -> Array:
     n, p = matrix.shape
     step = max(CACHE_ENTRIES // max(p, 1), 4 * p)
     root = np.sqrt(d)[:, None]
+    if n <= step:
+        scaled = matrix * root
+        return scaled.T @ scaled
     buffer = np.empty_like(matrix[:step])
     total = np.zeros((p, p))
     for start in range(0, n, step):

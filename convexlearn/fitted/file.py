@@ -10,9 +10,8 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.atomic import has_content
-from convexlearn.components.base import Component
+from convexlearn.components.base import components_in
 from convexlearn.components.plugins import PLUGINS
-from convexlearn.components.section import Section
 from convexlearn.data.options import Dialect
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.families.compiling import predictor_for
@@ -94,21 +93,22 @@ def write(model: ModelState, path: Path) -> None:
         "result": asdict(model.result),
     }
     arrays |= state.arrays
-    arrays |= {f"duals/{origin}": alpha for origin, alpha in model.duals.items()}
+    duals = dict(model.duals)
+    if model.result.duals is not None:
+        duals = model.result.duals.arrays | duals
+    arrays |= {f"duals/{origin}": alpha for origin, alpha in duals.items()}
     try:
         FORMAT.write(path, dumps(header), arrays)
     except OSError as error:
         raise _cannot_write(path, error) from None
 
 
-def _plugins_in(node: Any) -> Iterator[dict[str, str | None]]:
-    """Yield the kind, name and package of each plug-in within a part of a spec."""
-    if isinstance(node, Component) and node.extends:
-        package = PLUGINS[node.extends].packages.get(node.type)
-        yield {"kind": node.extends, "name": node.type, "package": package}
-    if isinstance(node, Section | list):
-        for part in vars(node).values() if isinstance(node, Section) else node:
-            yield from _plugins_in(part)
+def _plugins_in(spec: Spec) -> Iterator[dict[str, str | None]]:
+    """Yield the kind, name and package of each plug-in within a spec."""
+    for _, component in components_in(spec):
+        if component.extends:
+            package = PLUGINS[component.extends].packages.get(component.type)
+            yield {"kind": component.extends, "name": component.type, "package": package}
 
 
 # Reading.
@@ -161,9 +161,11 @@ def _model_from(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | N
     }
     saved = SavedModel(spec, features_from(state, spec), _schema(header), header, arrays, duals)
     dialect = checked(Dialect | None, header.get("dialect"))
-    model = ModelState(
-        _predictor(saved), _result(header, spec), duals, bool(header["has_offset"]), dialect
-    )
+    predictor = _predictor(saved)
+    result = _result(header, spec)
+    if result.duals is not None:
+        result.duals.attach(duals)
+    model = ModelState(predictor, result, duals, bool(header["has_offset"]), dialect)
     if header.get("belief") is None and model.result.uncertainty is None:
         return model
     from convexlearn.uncertainty.prediction.saved import with_uncertainty_model

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,6 +24,7 @@ from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.numerals import figure
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
+from convexlearn.spec.kept import unshared
 from convexlearn.spec.spec import Spec
 
 if TYPE_CHECKING:
@@ -47,13 +48,17 @@ class Model(UncertaintyMethods):
 
     def __init__(self, state: ModelState) -> None:
         self._state = state
-        self.spec: Spec = state.spec
         self.result: Result = state.result
         coef, intercept = state.predictor.editable(state.is_optimal)
         # None where the predictor holds no such array.
         self._coef = coef
         # A number, or one for each output.
         self.intercept: Any = intercept
+
+    @cached_property
+    def spec(self) -> Spec:
+        """The spec that was fitted, with any parameters that tuning chose."""
+        return unshared(self._state.spec)
 
     def _current(self) -> ModelState:
         """Return the state with the coefficients as they stand, which a caller may have changed."""
@@ -69,9 +74,9 @@ class Model(UncertaintyMethods):
 
     # Features, outputs and coefficients.
 
-    @property
+    @cached_property
     def feature_names(self) -> list[str]:
-        return self._state.features.names
+        return list(self._state.features.names)
 
     @property
     def classes(self) -> list[Label] | None:

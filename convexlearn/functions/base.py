@@ -69,8 +69,11 @@ class Function(ABC):
     is_constraint: bool = False
     # False where f may approach its infimum without reaching it, as the logistic loss does.
     attains_minimum: bool = True
-    # A bound on its second derivative in the scores.
-    largest_curvature: float = np.inf
+
+    @property
+    def largest_curvature(self) -> float:
+        """A bound on its second derivative in the scores."""
+        return np.inf
 
     @abstractmethod
     def value(self, z: Array) -> float:
@@ -147,7 +150,7 @@ class Function(ABC):
     def clip(self, alpha: Array) -> Array:
         """Return a nearby point of the conjugate's domain."""
         lower, upper = self.dual_box()
-        return np.clip(alpha, lower, upper)
+        return np.minimum(np.maximum(alpha, lower), upper)
 
     def overshoot(self, alpha: Array) -> float:
         """Return what α must be divided by to enter the domain, as far as dividing can help."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.arrays import Array, Entrywise, Indices, greatest
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm
@@ -90,7 +90,10 @@ class LogSumExp(_OfChoices):
         super().__init__(targets, weight)
         has_entropy = divergence and self._has_soft_targets
         self.constant = float(np.sum(weight * xlogx(targets))) if has_entropy else 0.0
-        self.largest_curvature = float(np.max(weight)) / 2
+
+    @property
+    def largest_curvature(self) -> float:
+        return greatest(self.weight) / 2
 
     def _by_rows(self, of: Callable[[Array, slice], Array], entries: Array) -> Array:
         """Return a number for each row, from pieces that stay in cache."""

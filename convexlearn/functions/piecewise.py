@@ -23,7 +23,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, total
+from convexlearn.arrays import Array, Entrywise, Indices, least, total
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm
@@ -60,11 +60,12 @@ class Piece:
 
     def times(self, weight: Entrywise) -> Piece:
         """Return the piece multiplied by a weight."""
-        return replace(
-            self,
+        return Piece(
             lower=self.lower * weight if self.sides == 2 else self.lower,
             upper=self.upper * weight if self.sides == 2 else self.upper,
             softness=self.softness / weight if self.curved else 0.0,
+            kink=self.kink,
+            sign=self.sign,
         )
 
     def rows(self, kept: Indices) -> Piece:
@@ -81,6 +82,8 @@ class Piece:
 
     def value(self, r: Array) -> float:
         """Return the sum over the entries at these residuals, leaving out a constraint."""
+        if self.curved and not self.sides:
+            return 0.5 * float(r @ (r / self.softness))
         if self.curved:
             u = self.clip(r / self.softness)
             return float(u @ (r - 0.5 * self.softness * u))
@@ -104,8 +107,12 @@ class Piecewise(Function):
         self.needs = frozenset({"quadratic"} if any(p.curved for p in pieces) else ())
         self.smooth = all(p.curved for p in pieces)
         self.is_constraint = all(p.hard for p in pieces)
-        if self.smooth:
-            self.largest_curvature = sum(1 / float(np.min(p.softness)) for p in self.pieces)
+
+    @property
+    def largest_curvature(self) -> float:
+        if not self.smooth:
+            return np.inf
+        return sum(1 / least(p.softness) for p in self.pieces)
 
     def value(self, z: Array) -> float:
         if self.radius is not None:

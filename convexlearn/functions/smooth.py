@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.arrays import Array, Entrywise, Indices, greatest
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm, Need
@@ -58,11 +58,14 @@ class CurveSum(Function):
         self.needs = curve.needs
         self.exponent = curve.exponent
         self.attains_minimum = curve.attains_minimum
-        self.largest_curvature = curve.largest_curvature * float(np.max(weight))
+
+    @property
+    def largest_curvature(self) -> float:
+        return self.curve.largest_curvature * greatest(self.weight)
 
     def value(self, z: Array) -> float:
         with np.errstate(over="ignore"):
-            return float(self.values(z).sum())
+            return float((self.weight * self.curve.value(z, self.y)).sum())
 
     def values(self, z: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -81,7 +84,8 @@ class CurveSum(Function):
 
     def conjugates(self, alpha: Array) -> Array:
         # Dividing by the weight can round a point on the boundary to just outside.
-        a = np.clip(alpha / self.weight, *self.curve.slopes(self.y))
+        lower, upper = self.curve.slopes(self.y)
+        a = np.minimum(np.maximum(alpha / self.weight, lower), upper)
         return self.weight * self.curve.conjugate(a, self.y)
 
     def dual_box(self) -> tuple[Entrywise, Entrywise]:

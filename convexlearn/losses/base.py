@@ -176,7 +176,7 @@ def starting_constant(targets: Array, weight: Array, level: float) -> float:
     Scores are measured from here, so the fit must be near it even if most targets are wild.
     """
     median = float(np.partition(targets, len(targets) // 2)[len(targets) // 2])
-    if level == 0.5 and np.ptp(weight) == 0:
+    if level == 0.5 and weight.min() == weight.max():
         return median
     rows = slice(None, None, len(targets) // _MOST_SORTED + 1)
     order = np.argsort(targets[rows])
@@ -190,7 +190,7 @@ def starting_constant(targets: Array, weight: Array, level: float) -> float:
 
 def residual_unit(residuals: Array, y: Array) -> float:
     """Return the mean absolute residual, or the targets' size where that is only rounding."""
-    mean_residual = float(np.abs(residuals).mean())
+    mean_residual = float(np.abs(residuals).sum()) / residuals.size
     size = float(np.abs(y).max())
     if mean_residual > 1e-15 * size:
         return mean_residual

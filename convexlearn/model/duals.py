@@ -1,11 +1,11 @@
 """What the dual point of an optimal fit tells a user, in the columns' own units.
 
 The fields are plain data, and list only the leading examples, entries and features. The figures for
-all of them are arrays, which a model keeps beside the dual point. The fields' names are keys of the
-JSON result and the model file. A row's "pull" is its dual coefficient, with the sign reversed.
+all of them are arrays, which a model file keeps beside the dual point. The fields' names are keys
+of the JSON result and the model file. A row's "pull" is its dual coefficient, with its sign
+reversed.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
@@ -122,11 +122,12 @@ class Duals:
     # Where the figures are not unique, in words.
     notes: list[str]
 
-    _arrays: ClassVar[Mapping[str, Array]] = {}
+    # The figures for all rows and features. They are no field, so that the result stays plain data.
+    arrays: ClassVar[dict[str, Array]] = {}
 
-    def attach(self, arrays: Mapping[str, Array]) -> None:
-        """Give it the model's arrays, which are no field, so that the result stays plain data."""
-        vars(self)["_arrays"] = arrays
+    def attach(self, arrays: dict[str, Array]) -> None:
+        """Give it its arrays, with the loss's duals among them."""
+        vars(self)["arrays"] = arrays
 
     @property
     def pulls(self) -> Array:
@@ -134,7 +135,7 @@ class Duals:
 
         It is zero for a row that was held out or left out.
         """
-        pulls = self._arrays[PULLS].copy() if PULLS in self._arrays else 0.0 - self._arrays["loss"]
+        pulls = self.arrays[PULLS].copy() if PULLS in self.arrays else 0.0 - self.arrays["loss"]
         return pulls.reshape(-1, self.examples.scores) if self.examples.scores > 1 else pulls
 
     @property
@@ -146,14 +147,14 @@ class Duals:
     @property
     def pinned(self) -> Indices:
         """The positions of the rows at a kink of the loss: the free support vectors."""
-        return self._arrays.get(PINNED, np.zeros(0)).astype(np.intp)
+        return self.arrays.get(PINNED, np.zeros(0)).astype(np.intp)
 
     @property
     def capped(self) -> Indices:
         """The positions of the rows that pull as hard as they can: the bounded support vectors."""
-        return self._arrays.get(CAPPED, np.zeros(0)).astype(np.intp)
+        return self.arrays.get(CAPPED, np.zeros(0)).astype(np.intp)
 
     @property
     def shares(self) -> Array | None:
         """For each feature its `share`, or its group's; one for a feature that is in use."""
-        return self._arrays[SHARES].copy() if SHARES in self._arrays else None
+        return self.arrays[SHARES].copy() if SHARES in self.arrays else None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from convexlearn.model.deferred import ReadOnDemand
 from convexlearn.model.duals import Duals
 from convexlearn.model.uncertainty import Uncertainty
 
@@ -77,7 +78,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Result(VerificationResult):
+class Result(VerificationResult, ReadOnDemand):
     """A fit's certificate, with the route that led to it and how well the model fits."""
 
     solver: str

@@ -96,7 +96,7 @@ def from_products(
     if output is not None:
         # Position −1 picks the mean, which goes last.
         scores = np.column_stack([scores, scores.mean(axis=1)])[np.arange(len(output)), output]
-    return (scores.T + offset).T if np.any(offset) else scores
+    return (scores.T + offset).T if np.count_nonzero(offset) else scores
 
 
 def scores_of(

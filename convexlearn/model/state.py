@@ -47,16 +47,12 @@ class ModelState:
 
     predictor: Predictor
     result: Result
-    # The dual point behind the lower bound, by the spec's keys, and the arrays of `result.duals`.
+    # The dual point behind the lower bound, by the spec's keys.
     duals: dict[str, Array]
     has_offset: bool
     # How the training file was written.
     dialect: Dialect | None = None
     uncertainty_model: UncertaintyState | None = None
-
-    def __post_init__(self) -> None:
-        if self.result.duals is not None:
-            self.result.duals.attach(self.duals)
 
     @property
     def spec(self) -> Spec:

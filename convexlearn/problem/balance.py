@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, greatest, least
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.constraint_rows import (
@@ -94,5 +94,5 @@ def affordable(term: Term, objective: float) -> float:
         is_ball = function is not term.function or len(function.pieces) == 2
         return term.size if is_ball else np.inf
     if piece.curved:
-        return float(np.sqrt(2 * objective * np.min(piece.softness)))
-    return objective / float(np.max(piece.upper))
+        return float(np.sqrt(2 * objective * least(piece.softness)))
+    return objective / greatest(piece.upper)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, for_each
 from convexlearn.coded_matrix import CodedMatrix
 from convexlearn.features.coordinates import CellCoordinates, Coordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned, shrunk_in_place
@@ -63,7 +63,7 @@ def loss_terms(
     centre = loss.centre(y, weight, offset)
     origin = centre if has_intercept else 0.0
     operators, coordinates = conditioned(matrix, rows, has_intercept, origin)
-    shift = np.broadcast_to((origin - loss.anchor(y)) + offset, n)
+    shift = for_each((origin - loss.anchor(y)) + offset, n)
     unit = loss.unit(shift, y)
     is_uniform = weight.min() == weight.max()
     size = target_size(loss, y, unit)

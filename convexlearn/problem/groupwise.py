@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.arrays import Array, Indices, Mask, for_each
 from convexlearn.features.operators import Selection
 from convexlearn.functions.base import Function
 from convexlearn.functions.norms import GroupNorm
@@ -175,7 +175,8 @@ def _gathered(problem: Problem) -> Groupwise | str:
     k = problem.width // p
     l1, l2, weight = np.zeros((3, p))
     group_head = np.arange(p)
-    lower, upper = np.broadcast_to([[-np.inf], [np.inf]], (2, p))
+    lower = for_each(-np.inf, p)
+    upper = for_each(np.inf, p)
     has_groups = any(isinstance(term.function, OfNorm) for term in problem.penalties)
     has_bounds = any(term.is_bound for term in problem.penalties)
     if has_bounds:
@@ -207,7 +208,7 @@ def _gathered(problem: Problem) -> Groupwise | str:
             weight[features] = radius * scale
             group_head[features] = np.repeat(features[np.cumsum(sizes) - sizes], sizes)
         else:
-            l1 += operator.adjoint(np.broadcast_to(radius, len(operator.columns)))[:p]
+            l1 += operator.adjoint(for_each(radius, len(operator.columns)))[:p]
     if has_bounds and np.any((weight > 0) & (np.isfinite(lower) | np.isfinite(upper))):
         return "a group has `bounds`"
     return Groupwise(l1, l2, lower, upper, weight, group_head, has_groups, has_bounds)

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.features.operators import Explicit, as_operator
+from convexlearn.problem.spectrum import HEALTHY, is_healthy
 from convexlearn.progress import raise_if_abandoned
 
 Solve: TypeAlias = Callable[[Array], Array]
@@ -60,6 +61,21 @@ def cholesky(matrix: Array) -> Solve:
     from scipy.linalg import cho_solve
 
     return lambda r: (cho_solve((factor.T, False), (r.T * scale).T, check_finite=False).T * scale).T
+
+
+def healthy_cholesky(matrix: Array) -> Solve | None:
+    """Return a solver with a Gram matrix if `is_healthy` would accept it, and otherwise None."""
+    if len(matrix) > _LARGEST_INVERTED:
+        return cholesky(matrix) if is_healthy(matrix) else None
+    try:
+        inverse = np.linalg.inv(np.linalg.cholesky(matrix))
+    except np.linalg.LinAlgError:
+        return None
+    # With a diagonal of ones, the trace of the matrix's inverse is above 1/λ for each eigenvalue λ.
+    trace = np.vdot(inverse, inverse * matrix.diagonal())
+    if not (HEALTHY * trace < 1 or is_healthy(matrix)):
+        return None
+    return lambda r: inverse.T @ (inverse @ r)
 
 
 def through_rows(rows: Explicit, d: Array, e: Array) -> Solve:

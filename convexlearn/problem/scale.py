@@ -15,8 +15,7 @@ def _constant_loss(blocks: tuple[Term, ...], score: Entrywise) -> float:
 
 
 def _loss_at(block: Term, score: Entrywise) -> float:
-    shift = np.asarray(block.shift)
-    return block.function.value(shift + score if np.ndim(score) or score else shift)
+    return block.function.value(np.add(block.shift, score))
 
 
 def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:
@@ -40,7 +39,7 @@ def sizes(
     unit away. Where the loss is a constraint they are the penalties on coefficients that each move
     scores by a unit: on all of them, and on only the cheapest, to err on the strict side.
     """
-    scores = [0.0, good_score] if np.any(good_score) else [0.0]
+    scores = [0.0, good_score] if np.count_nonzero(good_score) else [0.0]
     usable = [loss for score in scores if (loss := _usable_loss(blocks, score))]
     if usable:
         return usable[0], min(usable)

@@ -29,6 +29,8 @@ LARGEST_FACTOR = 4000
 OPERATIONS_PER_SECOND = 3e10
 # Filling, scaling and copying a dense matrix take as long as this many of them for each entry.
 _PER_ENTRY = 400
+# Up to this width the columns' system is the cheapest, however few the rows are.
+_NARROW = 64
 # Up to this width a dense factor costs no more than the sparse ways around it.
 _CHEAPLY_DENSE = 400
 # A sparse factor is slow where it is dense, so it takes at most this many columns beside the
@@ -118,7 +120,7 @@ def _has_sparse_factor(problem: Problem) -> bool:
 
 def space_of(problem: Problem) -> Space:
     """Return the space in which the problem's system is cheapest to solve."""
-    if problem.is_distributed:
+    if problem.is_distributed or (problem.width <= _NARROW and problem.per_output is None):
         return "columns"
     if _has_diagonal_levels(problem):
         return "levels"
@@ -129,7 +131,7 @@ def space_of(problem: Problem) -> Space:
     operators = [term.operator for term in problem.coupling_terms]
     rows = sum(operator.shape[0] for operator in operators)
     columns = problem.width
-    space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"
+    space: Space = "columns" if columns <= max(1.5 * rows, _NARROW) else "rows"
     size = columns if space == "columns" else rows
     most_numbers = _most_numbers(problem)
     fits = size**2 <= most_numbers

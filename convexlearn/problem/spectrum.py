@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, Indices, total
+from convexlearn.arrays import Array, Entrywise, Indices, for_each, total
 from convexlearn.features.operators import Dense, Operator
 from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.remote import each_summed
@@ -17,7 +17,7 @@ _EPSILON = float(np.finfo(float).eps)
 # The relative error of values that took a few operations, or were written with 15 digits.
 _DATA_ROUNDING = 8 * _EPSILON
 # While the eigenvalues of a Gram matrix stay above this fraction of the largest, it can be trusted.
-_HEALTHY = 1e-7
+HEALTHY = 1e-7
 
 
 def gram(operators: Sequence[Operator], weights: Sequence[Entrywise]) -> Array:
@@ -33,7 +33,7 @@ def is_healthy(matrix: Array, squares: Array | None = None) -> bool:
     """
     try:
         np.linalg.cholesky(
-            matrix - np.diag(_HEALTHY * (matrix.diagonal() if squares is None else squares))
+            matrix - np.diag(HEALTHY * (matrix.diagonal() if squares is None else squares))
         )
     except np.linalg.LinAlgError:
         return False
@@ -72,7 +72,7 @@ def triangle(
 
     def reduce(operator: Operator, weight: Entrywise, last: Array | None) -> Array:
         n = operator.shape[0]
-        root = np.broadcast_to(np.sqrt(weight), n)
+        root = for_each(np.sqrt(weight), n)
         factor = np.zeros((0, width))
         last = np.zeros((n, 0)) if last is None else last
         for start in range(0, n, step):
@@ -102,7 +102,7 @@ class Spectrum(NamedTuple):
 def singular_directions(operators: Sequence[Operator], columns: Indices) -> Spectrum | None:
     """Return the spectrum of A[:, columns], or None where they are comfortably independent."""
     known = operators[0].spectra
-    key = np.append(columns, len(operators)).tobytes()
+    key = columns.tobytes(), len(operators)
     if key not in known:
         known[key] = None if _are_independent(operators, columns) else _spectrum(operators, columns)
     spectrum: Spectrum | None = known[key]
@@ -130,7 +130,7 @@ def _are_independent(operators: Sequence[Operator], columns: Indices) -> bool:
     # The whole Gram matrix is the quick way, if it is not much more than what is asked for.
     if width > min(n, 4 * len(columns) + 64):
         return False
-    chosen = np.ix_(columns, columns)
+    chosen = columns[:, None], columns
     if (few := gram_of_some(operators[0], 1.0)) is not None:
         squares = total(operator.column_norms[columns] ** 2 for operator in operators)
         if is_healthy(few[chosen], squares):
@@ -142,7 +142,7 @@ def _spectrum(operators: Sequence[Operator], columns: Indices) -> Spectrum | Non
     """Return the spectrum from a QR factorisation, or None if it shows independence."""
     factor = triangle(operators, [1.0] * len(operators), columns)
     _, values, vectors = np.linalg.svd(factor, full_matrices=False)
-    if len(values) == len(columns) and values[-1] ** 2 > _HEALTHY * values[0] ** 2:
+    if len(values) == len(columns) and values[-1] ** 2 > HEALTHY * values[0] ** 2:
         return None
     n = sum(operator.shape[0] for operator in operators)
     centres = operators[0].prototype.centres[columns]

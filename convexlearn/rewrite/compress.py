@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.arrays import Array, Entrywise, for_each, total
 from convexlearn.features.operators import Dense, Explicit, Operator
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piece, Piecewise, as_quadratic
@@ -28,7 +28,7 @@ def squares_of(term: Term) -> tuple[Entrywise, Array]:
     """Return c and b of a term that is ½ Σ cᵢ(aᵢ'w − bᵢ)²."""
     piece = as_quadratic(term.function)
     assert piece is not None
-    target = np.broadcast_to(piece.sign * piece.kink - term.shift, term.operator.shape[0])
+    target = for_each(piece.sign * piece.kink - term.shift, term.operator.shape[0])
     return 1 / piece.softness, target
 
 
@@ -114,7 +114,7 @@ def compress(problem: Problem) -> Rewritten | None:
         factor, target, left_over = _per_output(design, weights[0], targets[0])
     # Rows are brought to the size of data rows, which the problem's units assume.
     total_weight = sum(
-        float(np.sum(np.broadcast_to(c, len(b)))) for c, b in zip(weights, targets, strict=True)
+        float(for_each(c, len(b)).sum()) for c, b in zip(weights, targets, strict=True)
     )
     root = np.sqrt(total_weight / p)
     square = Piecewise(Piece(softness=1 / root**2))

@@ -1,59 +1,93 @@
 """From an optimal outcome to `result.duals`."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.capabilities import HasDuals
+from convexlearn.compiler.capabilities import DualView, HasDuals
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult
+from convexlearn.model.deferred import deferred
 from convexlearn.model.duals import Duals, ExampleDuals, InactiveSet, ShadowPrice
-from convexlearn.model.state import ModelState
-from convexlearn.sensitivity.examples import cleaned_loss_duals, example_duals
-from convexlearn.sensitivity.inactive import inactive_set
-from convexlearn.sensitivity.prices import kernel_prices, linear_prices, ordering_prices
-from convexlearn.sensitivity.term_duals import term_dual
+from convexlearn.problem.terms import ORDERING
+from convexlearn.sensitivity.examples import TrainingRows, cleaned_loss_duals, example_duals
+from convexlearn.sensitivity.inactive import Coefficients, inactive_set
+from convexlearn.sensitivity.term_duals import TermDual, term_dual
 from convexlearn.sensitivity.uniqueness import uniqueness_by_key
 
 
-def with_duals(
-    task: CompiledTask, outcome: SolveResult, record: ModelState, scores: Array
-) -> ModelState:
-    """Return the model with `result.duals`, if it is optimal and its family has duals to read.
+def duals_of(
+    task: CompiledTask, outcome: SolveResult, scores: Array, may_wait: bool
+) -> Duals | None:
+    """Return `result.duals` for an optimal outcome, or None if its family has no duals to read.
 
-    `scores` are those of the training rows.
+    `scores` are those of the training rows. If it `may_wait`, all that needs no features is
+    `deferred`.
     """
-    if record.result.status != "optimal" or not isinstance(task, HasDuals):
-        return record
-    if (view := task.dual_view(outcome)) is None:
-        return record
-    problem, terms, spectrum = view
+    if not isinstance(task, HasDuals) or (view := task.dual_view(outcome)) is None:
+        return None
+    problem, terms, _ = view
     solution = outcome.certificate.solution
-    objective = record.result.objective
+    objective = outcome.certificate.objective
+    saved = outcome.duals["loss"]
     is_explicit = task.explicit is not None
     pairs = zip(terms, solution.duals[len(problem.blocks) :], strict=True)
     term_duals = [term_dual(problem, t, t.at(solution.w), alpha, objective) for t, alpha in pairs]
-    loss_duals = cleaned_loss_duals(task, problem, outcome.duals["loss"], scores)
+    loss_duals = cleaned_loss_duals(task, problem, saved, scores)
     uniqueness = uniqueness_by_key(problem, loss_duals.at_kink, term_duals) if is_explicit else None
+    is_loss_smooth = problem.loss.has_gradient
 
     def unique(origin: str) -> bool | None:
-        if origin == "loss" and problem.loss.has_gradient:
+        if origin == "loss" and is_loss_smooth:
             return True
         return None if uniqueness is None else uniqueness.get(origin, True)
 
-    examples, arrays = example_duals(
-        task, problem.per_output, loss_duals, outcome.duals["loss"], scores, unique("loss")
-    )
-    prices = list[ShadowPrice]()
-    inactive = None
+    prices = _prices(task, view, outcome, term_duals, unique)
+    coefficients = None
     if is_explicit:
-        prices = list(linear_prices(task, term_duals, solution.w, unique))
-        inactive, shares = inactive_set(task, term_duals, unique)
-        arrays |= shares
-    elif spectrum is not None:
-        prices = kernel_prices(task, *spectrum, objective)
-    prices += ordering_prices(term_duals, unique)
-    duals = Duals(examples, prices, inactive, _notes(examples, prices, inactive))
-    return replace(record, duals=record.duals | arrays, result=replace(record.result, duals=duals))
+        n_outputs = task.schema.n_outputs
+        coefficients = Coefficients(task.spec, task.features, task.coordinates, n_outputs)
+    rows = task.samples["train"]
+    table = task.training.table
+    places = table.without_values() if may_wait else None
+    # The targets may be the user's own array.
+    y = rows.y if places is None else rows.y.copy()
+    training = TrainingRows(
+        task.spec.loss, task.schema, places or table, y, rows.inputs.output, scores
+    )
+    design = problem.per_output
+
+    def describe() -> Duals:
+        examples, arrays = example_duals(training, design, loss_duals, saved, unique("loss"))
+        inactive = None
+        if coefficients is not None:
+            inactive, shares = inactive_set(coefficients, term_duals, unique)
+            arrays |= shares
+        duals = Duals(examples, prices, inactive, _notes(examples, prices, inactive))
+        duals.attach({"loss": saved} | arrays)
+        return duals
+
+    return describe() if places is None else deferred(describe)
+
+
+def _prices(
+    task: CompiledTask,
+    view: DualView,
+    outcome: SolveResult,
+    term_duals: list[TermDual],
+    unique: Callable[[str], bool | None],
+) -> list[ShadowPrice]:
+    """Return the shadow prices of the spec's constraints, and of any order among the outputs."""
+    if not task.spec.constraints and not any(each.term.origin == ORDERING for each in term_duals):
+        return []
+    from convexlearn.sensitivity.prices import kernel_prices, linear_prices, ordering_prices
+
+    certificate = outcome.certificate
+    prices = list[ShadowPrice]()
+    if task.explicit is not None:
+        prices = list(linear_prices(task, term_duals, certificate.solution.w, unique))
+    elif view.spectrum is not None:
+        prices = kernel_prices(task, *view.spectrum, certificate.objective)
+    return prices + ordering_prices(term_duals, unique)
 
 
 def _notes(

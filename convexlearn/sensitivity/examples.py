@@ -11,10 +11,12 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.data import label_text
+from convexlearn.data import Table, label_text
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
+from convexlearn.losses.base import Loss
 from convexlearn.model.duals import CAPPED, PINNED, PULLS, Example, ExampleDuals, Role
+from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.terms import Problem
 from convexlearn.sensitivity.top_k import top_k
 
@@ -32,6 +34,19 @@ class LossDuals(NamedTuple):
     bounded: Mask | None = None
     # How far each is from a kink.
     distance: Array | None = None
+
+
+class TrainingRows(NamedTuple):
+    """What describes the training rows, apart from their features."""
+
+    loss: Loss
+    schema: OutputSchema
+    # It is asked only where its rows are.
+    table: Table
+    y: Array
+    # Where each row has one of many outputs, which.
+    output: Indices | None
+    scores: Array
 
 
 def cleaned_loss_duals(
@@ -102,19 +117,19 @@ def _from_origin(task: CompiledTask, design: PerOutput | None, scores: Array) ->
 
 
 def example_duals(
-    task: CompiledTask,
+    training: TrainingRows,
     design: PerOutput | None,
     duals: LossDuals,
     saved: Array,
-    scores: Array,
     unique: bool | None,
 ) -> tuple[ExampleDuals, dict[str, Array]]:
     """Return the summary of the rows' dual coefficients, and the arrays that hold every row's.
 
     The coefficients are left out of the arrays where the `saved` dual point is those already.
     """
+    scores = training.scores
+    table = training.table
     n = len(scores)
-    table = task.training.table
     owners = None if design is None else _owners(design)
 
     def by_row(values: np.ndarray) -> Array:
@@ -143,7 +158,7 @@ def example_duals(
     roles: list[Role] = ["pinned"] * len(first)
     roles += ["capped" if each else "pulling" for each in is_bounded]
     positions = None if table.n_rows == table.n_all_rows else table.positions()
-    leading = _examples(task, np.append(first, others), roles, alpha, scores, positions)
+    leading = _examples(training, np.append(first, others), roles, alpha, positions)
     arrays = {
         key: (rows if positions is None else positions[rows]).astype(float)
         for key, rows in ((PINNED, free), (CAPPED, bounded))
@@ -165,21 +180,19 @@ def _owners(design: PerOutput) -> Indices:
 
 
 def _examples(
-    task: CompiledTask,
+    training: TrainingRows,
     chosen: Indices,
     roles: list[Role],
     alpha: Array,
-    scores: Array,
     positions: Indices | None,
 ) -> list[Example]:
     """Return a record of each chosen row, for the output in which its coefficient is largest."""
-    table = task.training.table
-    schema = task.schema
-    rows = task.samples["train"]
+    table = training.table
+    schema = training.schema
     coefficient = -alpha[chosen]
-    score = scores[chosen]
-    y = rows.y[chosen]
-    outputs = None if rows.inputs.output is None else rows.inputs.output[chosen]
+    score = training.scores[chosen]
+    y = training.y[chosen]
+    outputs = None if training.output is None else training.output[chosen]
     if coefficient.ndim > 1:
         # Of two classes with opposite coefficients, this picks the row's own.
         outputs = (np.abs(coefficient) + _CLOSE * coefficient).argmax(axis=1)
@@ -188,7 +201,7 @@ def _examples(
         )
     residuals = [None] * len(chosen)
     if schema.classes is None and schema.kind != "shares":
-        miss = y - task.spec.loss.mean(score)
+        miss = y - training.loss.mean(score)
         residuals = np.where(np.abs(miss) > 1e-13 * np.abs(y), miss, 0.0).tolist()
     names = (
         [None] * len(chosen) if outputs is None else [label_text(schema.names[c]) for c in outputs]

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.fitted import Features
 from convexlearn.features.operators import Selection
 from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.functions.norms import GroupNorm, SumNorm
@@ -21,9 +22,19 @@ from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.model.duals import SHARES, InactiveFeature, InactiveSet
 from convexlearn.sensitivity.term_duals import TermDual
 from convexlearn.sensitivity.top_k import top_k
+from convexlearn.spec.spec import Spec
 
 _LEADING = 20
 _MOST_NAMED = 4
+
+
+class Coefficients(NamedTuple):
+    """What names a linear model's coefficients, and gives them their units and strengths."""
+
+    spec: Spec
+    features: Features
+    coordinates: Coordinates
+    n_outputs: int
 
 
 class _Selector(NamedTuple):
@@ -58,7 +69,7 @@ def _selector(dual: TermDual) -> _Selector | None:
 
 
 def inactive_set(
-    task: CompiledTask, term_duals: list[TermDual], unique: Callable[[str], bool | None]
+    coefficients: Coefficients, term_duals: list[TermDual], unique: Callable[[str], bool | None]
 ) -> tuple[InactiveSet | None, dict[str, Array]]:
     """Return the inactive features nearest to entering, and an array of every feature's ratio.
 
@@ -72,10 +83,10 @@ def inactive_set(
     known = [*(each.dual for each in selectors), *bounds, *squares]
     on_singles = (dual for dual in known if isinstance(dual.term.operator, Selection))
     gain = total(dual.term.operator.adjoint(dual.alpha) for dual in on_singles)
-    owners = task.features_of(np.arange(len(gain)))
-    k = task.schema.n_outputs
-    ratios = np.ones(len(task.features.names))
-    covered = np.zeros(len(task.features.names), bool)
+    k = coefficients.n_outputs
+    owners = coefficients.coordinates.owners(k)
+    ratios = np.ones(len(coefficients.features.names))
+    covered = np.zeros(len(ratios), bool)
     count = 0
     leading = list[InactiveFeature]()
     checks = list[bool | None]()
@@ -107,7 +118,7 @@ def inactive_set(
         covered[features[is_out]] = True
         count += int(np.count_nonzero(is_inactive))
         checks.append(False if is_overlapping else unique(dual.term.origin))
-        strength = _strength(task, dual.term.origin) if selector.is_fixed else None
+        strength = _strength(coefficients.spec, dual.term.origin) if selector.is_fixed else None
         ends = None if group_sizes is None else np.cumsum(group_sizes)
         for j in top_k((ratio + 1e-300) * is_inactive, _LEADING).tolist():
             if ends is None:
@@ -117,12 +128,11 @@ def inactive_set(
                 members = features[start : ends[j]]
             slope = None
             if len(members) == 1 and k == 1:
-                slope = float(gain[members[0]] * task.coordinates.scale[members[0]])
+                slope = float(gain[members[0]] * coefficients.coordinates.scale[members[0]])
             fraction = float(ratio[j])
             enters_at = None if strength is None else fraction * strength
-            leading.append(
-                InactiveFeature(_name(task, members), dual.term.origin, fraction, enters_at, slope)
-            )
+            name = _name(coefficients.features, members)
+            leading.append(InactiveFeature(name, dual.term.origin, fraction, enters_at, slope))
     # A term written in CVXPY may have a kink of its own at zero.
     checks += [False for dual in term_duals if isinstance(dual.term.function, CvxpyFunction)]
     leading.sort(key=lambda each: -each.share)
@@ -156,15 +166,14 @@ def _unopposed(
     return gain
 
 
-def _strength(task: CompiledTask, origin: str) -> float | None:
+def _strength(spec: Spec, origin: str) -> float | None:
     """Return the strength of the regularizer at this key, if it is one."""
-    regularizers = enumerate(task.spec.regularizer)
+    regularizers = enumerate(spec.regularizer)
     return next((r.strength for j, r in regularizers if dotted(("regularizer", j)) == origin), None)
 
 
-def _name(task: CompiledTask, group: Indices) -> str:
+def _name(features: Features, group: Indices) -> str:
     """Return a group's name: its one feature, the column that all come from, or the first few."""
-    features = task.features
     if len(group) > 1 and len(sources := {features.sources[j] for j in group}) == 1:
         (source,) = sources
         if len(source) == 1 and len(features.select(source)) == len(group):

@@ -63,7 +63,9 @@ class Solver(ABC, Generic[ProblemT, PointT]):
         return RouteSummary(self.rewrites(problem), self.name, self.forms[0], self.rationale)
 
     def warmed(self, start: PointT | None) -> Self:
-        """Return a copy that begins at this point."""
+        """Return it set to begin at this point."""
+        if start is self.start:
+            return self
         twin = copy.copy(self)
         twin.start = start
         return twin

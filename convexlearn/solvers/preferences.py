@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from convexlearn.features.operators import Dense
+from convexlearn.features.operators import Dense, Selection
 from convexlearn.functions.of_norm import is_of_lengths
 from convexlearn.functions.piecewise import Piecewise, as_quadratic, is_curve
 from convexlearn.problem.constraint_rows import linear_constraints
@@ -22,7 +22,8 @@ from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import LazyRoutes, ProblemSolver, Solver
 from convexlearn.solvers.costs import COMPILED_VISIT, prefers_newton
 from convexlearn.solvers.registry import CONIC, DISTRIBUTED_SOLVERS, NATIVE, SOLVERS
-from convexlearn.spec.sections import Solve
+from convexlearn.spec.kept import kept
+from convexlearn.spec.spec import Spec
 
 # With fewer numbers than this in the data, any route is done long before numba would have loaded.
 _TINY = 10_000
@@ -106,20 +107,36 @@ def why_unsupported(solver: Solver[Problem, Solution], problem: Problem) -> str 
 
 
 def preferred_routes(
-    problem: Problem, options: Solve, is_on_path: bool
+    problem: Problem, spec: Spec, is_on_path: bool
 ) -> Sequence[Solver[Problem, Solution]]:
     """Return `preferred_solvers`, each ready to be used again at another strength.
 
     Where the first is clear without asking the others, they are asked only if it fails.
     """
-    time_limit = options.time_limit or math.inf
-    every = partial(preferred_solvers, problem, options.form, is_on_path, time_limit)
+    time_limit = spec.solve.time_limit or math.inf
+    every = partial(preferred_solvers, problem, spec.solve.form, is_on_path, time_limit)
+
+    def choose_first() -> ProblemSolver | None:
+        return _clear_first_choice(problem, time_limit) or next(iter(every()), None)
+
     # A path keeps its routes to the end, and lazy ones would keep its first problem's data too.
-    may_wait = not (is_on_path or problem.is_distributed or has_custom(problem))
-    first = _clear_first_choice(problem, time_limit) if may_wait else None
+    if is_on_path or problem.is_distributed or has_custom(problem):
+        first = None
+    elif (shape := _dense_shape(problem)) is not None:
+        first = kept(spec, "route", shape, choose_first)
+    else:
+        first = _clear_first_choice(problem, time_limit)
     if first is None:
         return [solver.remembering() for solver in every()]
     return LazyRoutes(first.remembering(), lambda: [each.remembering() for each in every()[1:]])
+
+
+def _dense_shape(problem: Problem) -> list[object] | None:
+    """Return the kind and the size of each term, if the rules ask no more of this problem."""
+    is_dense = all(isinstance(block.operator, Dense) for block in problem.blocks)
+    if not is_dense or not all(isinstance(term.operator, Selection) for term in problem.penalties):
+        return None
+    return [(term.origin, type(term.function), term.operator.shape) for term in problem.terms]
 
 
 def _clear_first_choice(problem: Problem, time_limit: float) -> ProblemSolver | None:

@@ -32,6 +32,7 @@ from convexlearn.losses.base import Loss
 from convexlearn.penalties import CONSTRAINTS, REGULARIZERS
 from convexlearn.penalties.base import Constraint, Regularizer
 from convexlearn.spec import yaml_text
+from convexlearn.spec.kept import kept, validated_once
 from convexlearn.spec.outputs import Outputs
 from convexlearn.spec.sections import Block, Data, Solve
 from convexlearn.spec.structured import check_structure, structure_of
@@ -221,7 +222,7 @@ def as_spec(given: SpecLike) -> Spec:
         return read_spec(Path(given))
     if not isinstance(given, Mapping):
         raise SpecError(f"A spec is a cl.Spec, a dict or a path, not a {type(given).__name__}.")
-    return _validated(given, Origin())
+    return validated_once(given, lambda: _validated(given, Origin()))
 
 
 def path_in(spec: Spec, name: str) -> str:
@@ -263,4 +264,4 @@ def error_context(spec: Spec, *key: str | int) -> Iterator[None]:
 
 def is_tuned(spec: Spec) -> bool:
     """Return whether the spec asks for cross-validation."""
-    return spec.tune is not None or bool(choices_of(spec))
+    return spec.tune is not None or kept(spec, "choices", (), lambda: bool(choices_of(spec)))

@@ -113,7 +113,7 @@ def open_table(
         return objects_table(data, "X")
     binding = spec.data if is_training else stated or Data()
     keys = {key: getattr(binding, key) for key in binding.model_fields_set & {*READING_KEYS}}
-    options = spec.data.model_copy(update=keys)
+    options = spec.data.model_copy(update=keys) if keys else spec.data
     if is_on_disk(data):
         from convexlearn.data.files import read_table
 

@@ -1,11 +1,11 @@
 """The `tune` section, and the parameters of a spec that are still to be chosen."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, model_validator
 
-from convexlearn.components.base import Component
+from convexlearn.components.base import Component, components_in
 from convexlearn.components.choices import MOST_VALUES, Choice
 from convexlearn.components.section import Section
 from convexlearn.components.values import Count, Fraction, Name, invalid
@@ -49,18 +49,11 @@ class Tune(Section):
 
 def choices_of(section: Section) -> dict[Key, Choice]:
     """Return the choice that each tuned parameter offers, by its key, in the spec's order."""
-    return dict(_choices(section, ()))
-
-
-def _choices(node: Any, at: Key) -> Iterator[tuple[Key, Choice]]:
-    if isinstance(node, Component):
-        yield from (((*at, key), choice) for key, choice in node._choices.items())
-    if isinstance(node, Section):
-        for key, value in vars(node).items():
-            yield from _choices(value, (*at, key))
-    elif isinstance(node, list) and node and isinstance(node[0], Section):
-        for index, item in enumerate(node):
-            yield from _choices(item, (*at, index))
+    return {
+        (*at, key): choice
+        for at, component in components_in(section)
+        for key, choice in component._choices.items()
+    }
 
 
 def settled(section: S, values: Mapping[Key, Any]) -> S:

@@ -25,6 +25,7 @@ from convexlearn.features.columns import IDENTIFIER, Columns, ColumnSettings, fi
 from convexlearn.features.expanded import Expanded, reads_own_units
 from convexlearn.features.fitted import FeaturePart, Features, ends_in_bsplines, joined
 from convexlearn.kernels.base import Kernel
+from convexlearn.spec.kept import kept
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, error_context, error_in
 
@@ -118,6 +119,9 @@ def fit_features(
 ) -> FittedFeatures:
     """Fit every block of features on the training rows."""
     fitter = fitter or FeatureFitter(spec, examples)
+    # Another kind of fitter has its rows elsewhere.
+    if type(fitter) is FeatureFitter and _takes_array_as_it_is(spec, examples):
+        return _of_array(spec, examples)
     fitted_features = _fit_blocks(spec, examples, fitter)
     # `weights` go by the features' names and places, which are known only now.
     if unweighted := unweighted_columns(spec, fitted_features.features):
@@ -125,6 +129,29 @@ def fit_features(
         fitter.start(unweighted)
         return _fit_blocks(spec, examples, fitter)
     return fitted_features
+
+
+def _takes_array_as_it_is(spec: Spec, examples: Dataset) -> bool:
+    """Return whether the features are all the columns of one array, with nothing to learn."""
+    table = examples.table
+    is_array = table.positional and table.is_one_array and bool(table.names)
+    has_defaults = spec.features is None and spec.kernel is None and spec.data.missing is None
+    return is_array and has_defaults and not examples.taken
+
+
+def _of_array(spec: Spec, examples: Dataset) -> FittedFeatures:
+    """Return an array's own columns as the features. Those of an earlier fit serve again."""
+    table = examples.table
+    shape = table.names, table.array_width, table.first_index, examples.is_fold
+
+    def name_features() -> Features:
+        parts: list[FeaturePart] = [Columns(list(table.names))]
+        return Features(parts, [], table.array_width, table.first_index, is_fold=examples.is_fold)
+
+    features = kept(spec, "features", shape, name_features)
+    (columns,) = features.parts
+    assert isinstance(columns, Columns)
+    return FittedFeatures(features, columns.matrix(table, _may_be_by_column(spec, [])), None, None)
 
 
 def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedFeatures:

@@ -19,9 +19,8 @@ from convexlearn.errors import DataError, listing
 from convexlearn.model.schema import Kind
 from convexlearn.spec.arrangement import arranged, groups_in, placing_columns, whole_examples
 from convexlearn.spec.sections import Data
-from convexlearn.spec.spec import Spec, error_in, path_in
+from convexlearn.spec.spec import Spec, error_in, is_tuned, path_in
 from convexlearn.spec.tables import Role, open_table, role, roles
-from convexlearn.spec.tuning import choices_of
 
 
 def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:
@@ -89,7 +88,7 @@ def training_in(spec: Spec, table: Table, given: FitArguments) -> Dataset:
     if given.groups is None and (group := getattr(method, "group", None)) is not None:
         given = replace(given, groups=group)
     examples = _examples(spec, table, given, is_training=True)
-    is_split = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
+    is_split = spec.data.holdout is not None or is_tuned(spec)
     uses_groups = is_split or (method is not None and method.takes_groups)
     if (
         given.groups is not None
@@ -330,7 +329,9 @@ def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
 
 def _has_a_target(targets: list[Role], weighted: Mask, may_transduce: bool) -> Mask:
     """Return which of the `weighted` rows have a target, and warn that others are left out."""
-    missing = weighted & np.all([target.missing() for target in targets], axis=0)
+    missing = weighted
+    for target in targets:
+        missing = missing & target.missing()
     if not missing.any():
         return weighted
     first = targets[0].fault(int(missing.argmax()), "the target is missing")

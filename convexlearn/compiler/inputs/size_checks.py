@@ -77,6 +77,8 @@ def _warn_of_wild_values(
     middle = matrix[len(matrix) // 2]
     least_step = np.minimum(abs(matrix[0] - middle), abs(middle - matrix[-1]))
     suspects = np.flatnonzero(scale > 1e-2 * _LOPSIDED * least_step)
+    if not len(suspects):
+        return
     sample = np.sort(matrix[:: max(len(matrix) // 100, 1), suspects], axis=0)
     spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]
     lopsided = np.flatnonzero((spread > 0) & (scale[suspects] > _LOPSIDED * spread))

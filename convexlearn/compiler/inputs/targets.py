@@ -91,7 +91,8 @@ def is_two_sided(spec: Spec, target: Role) -> bool:
 
 def fit_schema(spec: Spec, examples: Dataset, kind: Kind) -> OutputSchema:
     """Return the outputs and classes that these rows have."""
-    return replace(_schema_of(spec, examples, kind), is_fold=examples.is_fold)
+    schema = _schema_of(spec, examples, kind)
+    return replace(schema, is_fold=True) if examples.is_fold else schema
 
 
 def _schema_of(spec: Spec, examples: Dataset, kind: Kind) -> OutputSchema:

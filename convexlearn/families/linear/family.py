@@ -129,7 +129,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         return solver.remembering()
 
     def preferred_routes(self, is_on_path: bool) -> Sequence[Solver[Problem, Solution]]:
-        return preferences.preferred_routes(self.problem, self.spec.solve, is_on_path)
+        return preferences.preferred_routes(self.problem, self.spec, is_on_path)
 
     def why_unsupported(self, solver: Solver[Problem, Solution]) -> str | None:
         return preferences.why_unsupported(solver, self.problem)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, total
+from convexlearn.arrays import Array, Entrywise, Indices, for_each, total
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.normal import Contribution, contribution
 from convexlearn.problem.spaces import Space
@@ -217,7 +217,7 @@ class TermState:
 
     def least_squares(self) -> tuple[Contribution, Array]:
         """Return its part of the system for the starting point, and of the right side."""
-        z = np.broadcast_to(self.term.shift, self.term.operator.shape[0])
+        z = for_each(self.term.shift, self.term.operator.shape[0])
         fits = [state.least_squares_fit(z) for state in self.pieces]
         weight = sum(weight for weight, _ in fits)
         weighted_residual = total(

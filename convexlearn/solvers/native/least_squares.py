@@ -4,14 +4,15 @@ Tall problems arrive compressed to a triangle, which is stacked on the penalties
 factorised by QR. Wide ones go through the rows' normal equations. Both refine their answer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.features.operators import Operator
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem import spectrum
-from convexlearn.problem.linear_systems import Solve, cholesky
+from convexlearn.problem.linear_systems import Solve, healthy_cholesky
 from convexlearn.problem.normal import normal_equations
 from convexlearn.problem.spaces import space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution
@@ -57,12 +58,20 @@ def _first_answer(problem: Problem) -> tuple[Array, Solve]:
     weights, targets = zip(*map(squares_of, problem.terms), strict=True)
     if space_of(problem) != "columns":
         solve = normal_equations(problem, weights)
+    elif (by_factor := healthy_cholesky(spectrum.gram(operators, weights))) is not None:
+        solve = by_factor
     else:
-        gram = spectrum.gram(operators, weights)
-        length = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-        if not spectrum.is_healthy(gram):
-            joint = spectrum.triangle(operators, weights, np.arange(problem.width), targets)
-            inverse = np.linalg.pinv(joint[:, :-1] / length, rcond=spectrum.NULL) / length[:, None]
-            return inverse @ joint[:, -1], lambda r: inverse @ (r @ inverse)
-        solve = cholesky(gram)
-    return -solve(problem.adjoint(_slopes(problem, np.zeros(problem.width)))), solve
+        return _by_orthogonal_factors(operators, weights, targets)
+    weighted_targets = [weight * target for weight, target in zip(weights, targets, strict=True)]
+    return solve(problem.adjoint(weighted_targets)), solve
+
+
+def _by_orthogonal_factors(
+    operators: Sequence[Operator], weights: Sequence[Entrywise], targets: Sequence[Array]
+) -> tuple[Array, Solve]:
+    """Return what `_first_answer` does, without squaring the condition number."""
+    joint = spectrum.triangle(operators, weights, np.arange(operators[0].shape[1]), targets)
+    length = np.linalg.norm(joint[:, :-1], axis=0)
+    length[length == 0] = 1.0
+    inverse = np.linalg.pinv(joint[:, :-1] / length, rcond=spectrum.NULL) / length[:, None]
+    return inverse @ joint[:, -1], lambda r: inverse @ (r @ inverse)

@@ -3,30 +3,34 @@
 Each step replaces the loss by its quadratic model, a weighted least squares, and leaves the other
 terms as they are. The model is compressed to p rows by one weighted Gram matrix and handed to the
 first inner solver that takes it, so the rows are visited a few times per step whatever the
-penalties. The model's duals are feasible for the problem itself. Where workers hold the rows, they
-send the model's Hessian and gradient, and so the entries of a row may be coupled, as in softmax.
+penalties. Where those are all squares, the step is one linear system. The model's duals are
+feasible for the problem itself. Where workers hold the rows, they send the model's Hessian and
+gradient, and so the entries of a row may be coupled, as in softmax.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, for_each
 from convexlearn.certificate.violation import violation
-from convexlearn.features.operators import Dense
+from convexlearn.features.operators import CACHE_ENTRIES, Dense
 from convexlearn.functions.choices import LogSumExp
 from convexlearn.functions.curvature import AmongChoices
-from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.functions.piecewise import Piece, Piecewise, as_quadratic
 from convexlearn.problem.hessian import gram_of
+from convexlearn.problem.linear_systems import healthy_cholesky
+from convexlearn.problem.spaces import space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_summed, held, summed
-from convexlearn.rewrite.compress import from_sums
+from convexlearn.rewrite.compress import from_sums, squares_of
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.registry import SOLVERS
 from convexlearn.solvers.subproblems import GENERAL_SOLVERS, first_able
 
 _MOST_ITERATIONS = 400
@@ -45,11 +49,13 @@ class Newton(ProblemSolver):
 
     def inner(self, problem: Problem) -> ProblemSolver:
         """Return the solver for the quadratic models of this problem."""
+        if all(as_quadratic(term.function) for term in problem.penalties):
+            return SOLVERS["least_squares"]
         square = Piecewise(Piece(softness=1.0))
         blocks = tuple(replace(block, function=square) for block in problem.blocks)
         if problem.is_distributed:
             blocks = (Term(square, Dense(np.eye(problem.width))),)
-        return first_able(replace(problem, blocks=blocks), ("least_squares", *GENERAL_SOLVERS))
+        return first_able(replace(problem, blocks=blocks), GENERAL_SOLVERS)
 
     def why_unsupported(self, problem: Problem) -> str | None:
         loss = problem.loss
@@ -88,18 +94,26 @@ class _BlockState:
 
     def __init__(self, term: Term, w: Array | None) -> None:
         self.term = term
-        self.z = np.broadcast_to(term.shift, term.operator.shape[0]) if w is None else term.at(w)
+        self.z = for_each(term.shift, term.operator.shape[0]) if w is None else term.at(w)
         self.curvature = np.zeros(len(self.z))
+        # The end of the step that `dz` belongs to.
+        self.target: Array | None = None
 
-    def model(self, damping: float, least_curvature: float, has_slope: bool) -> tuple[Term, float]:
-        """Return the quadratic model ½h(z − z₀ + g/h)², and its value at z₀."""
+    def _expand(self, damping: float, least_curvature: float, has_slope: bool) -> None:
+        """Set the slope g and the curvature h of the model at the present scores z₀."""
         slope, curvature = self.term.function.derivatives(self.z)
         # Levenberg's damping, row by row: no row asks to move further than 1/damping.
         curvature = np.maximum(curvature, np.abs(slope) * damping + least_curvature)
-        close = np.abs(curvature - self.curvature) <= _STALE * curvature
-        self.curvature = np.where(close, self.curvature, curvature)
-        softness = 1 / self.curvature
+        if self.term.operator.n_stored >= CACHE_ENTRIES:
+            close = np.abs(curvature - self.curvature) <= _STALE * curvature
+            curvature = np.where(close, self.curvature, curvature)
+        self.curvature = curvature
         self.slope = slope if has_slope else np.zeros_like(slope)
+
+    def model(self, damping: float, least_curvature: float, has_slope: bool) -> tuple[Term, float]:
+        """Return the quadratic model ½h(z − z₀ + g/h)², and its value at z₀."""
+        self._expand(damping, least_curvature, has_slope)
+        softness = 1 / self.curvature
         newton_step = self.slope * softness
         square = Piecewise(Piece(softness=softness, kink=self.z - newton_step))
         return replace(self.term, function=square), float(self.slope @ newton_step) / 2
@@ -108,20 +122,26 @@ class _BlockState:
         self, damping: float, least_curvature: float, has_slope: bool
     ) -> tuple[Array, Array, float]:
         """Return that model's Hessian, its gradient at z₀, and the sum of its weights."""
-        self.model(damping, least_curvature, has_slope)
+        self._expand(damping, least_curvature, has_slope)
         operator = self.term.operator
         return operator.gram(self.curvature), operator.adjoint(self.slope), self.curvature.sum()
 
     def curvature_times(self, dz: Array) -> Array:
         return self.curvature * dz
 
+    def _aim_at(self, w: Array) -> None:
+        if w is not self.target:
+            self.target = w
+            self.dz = self.term.at(w) - self.z
+
     def dual(self, w: Array) -> Array:
         """Return the model's slope at w."""
-        return self.slope + self.curvature_times(self.term.at(w) - self.z)
+        self._aim_at(w)
+        return self.slope + self.curvature_times(self.dz)
 
     def set_target(self, w: Array) -> float:
         """Make w the end of the step, and return the change in the model."""
-        self.dz = self.term.at(w) - self.z
+        self._aim_at(w)
         return float(self.dz @ (self.slope + 0.5 * self.curvature_times(self.dz)))
 
     def value(self, length: float) -> float:
@@ -131,6 +151,7 @@ class _BlockState:
 
     def accept(self) -> None:
         self.z = self.trial
+        self.target = None
 
 
 class _ChoicesState(_BlockState):
@@ -156,6 +177,28 @@ class _ChoicesState(_BlockState):
         return self.among.times(dz)
 
 
+class _Ridge(NamedTuple):
+    """Penalties that are all squares, as one quadratic of w."""
+
+    hessian: Array
+    gradient_at_zero: Array
+
+
+def _ridge_of(problem: Problem) -> _Ridge | None:
+    """Return the penalties as one quadratic, if they are squares and the system is a dense one."""
+    squares = [as_quadratic(term.function) for term in problem.penalties]
+    is_dense_system = problem.per_output is None and space_of(problem) == "columns"
+    if not all(squares) or problem.is_distributed or not is_dense_system:
+        return None
+    hessian = np.zeros((problem.width, problem.width))
+    gradient = np.zeros(problem.width)
+    for term in problem.penalties:
+        weight, target = squares_of(term)
+        hessian += term.operator.gram(weight)
+        gradient -= term.operator.adjoint(weight * target)
+    return _Ridge(hessian, gradient)
+
+
 class _Iterate:
     """The point, its loss and the damping, between Newton steps."""
 
@@ -169,6 +212,8 @@ class _Iterate:
         self.states = [held(kind, block, start and start.w) for block in problem.blocks]
         self.solution = start or problem.zero_solution()
         self.loss = self._sum(lambda state: state.term.function.value(state.z))
+        self.penalty = self._penalty(self.solution.w)
+        self.ridge = _ridge_of(problem)
         self.damping = _LEAST_DAMPING
         # A high power falls far below the usual floor long before the fit stops changing.
         self.floor = problem.size(0.0)
@@ -195,7 +240,7 @@ class _Iterate:
         return violation(self.problem, w, self.problem.arguments(w))
 
     def _size(self) -> float:
-        return max(self.loss + self._penalty(self.solution.w), self.floor)
+        return max(self.loss + self.penalty, self.floor)
 
     def become_feasible(self) -> bool:
         """Move to a point that meets the constraints, and return whether there is one.
@@ -209,6 +254,7 @@ class _Iterate:
             return False
         self._sum(methodcaller("set_target", nearest.w))
         self.solution = nearest
+        self.penalty = self._penalty(nearest.w)
         self.loss = self._sum(methodcaller("value", 1.0))
         self._accept()
         return bool(np.isfinite(self.loss))
@@ -220,8 +266,13 @@ class _Iterate:
         size = self._size() if has_slope else problem.objective_unit
         # Rounded to a power of two, so that it does not change every row's curvature every time.
         floor = (self.damping**4 if has_slope else 1.0) * size / (problem.n_rows * unit**2)
-        least_curvature = 2.0 ** np.round(np.log2(floor))
+        least_curvature = np.exp2(np.rint(np.log2(floor)))
         settings = self.damping / unit, least_curvature, has_slope
+        if self.ridge is not None:
+            if (direct := self._by_one_system(self.ridge, settings)) is not None:
+                return direct
+            # Later models would most likely be ill-conditioned too.
+            self.ridge = None
         if problem.is_distributed:
             hessian, gradient, total_weight = summed(
                 methodcaller("sums", *settings), self.states[0]
@@ -246,6 +297,21 @@ class _Iterate:
             minimiser.duals[0] = held(methodcaller("dual", minimiser.w), self.states[0])
         return minimiser
 
+    def _by_one_system(self, ridge: _Ridge, settings: tuple[float, float, bool]) -> Solution | None:
+        """Return the minimiser of a model that is all squares, unless it is ill-conditioned."""
+        penalties = self.problem.penalties
+        w = self.solution.w
+        hessians, gradients, _ = zip(
+            *parallel.each(methodcaller("sums", *settings), self.states), strict=True
+        )
+        hessian = sum(hessians, ridge.hessian)
+        gradient = sum(gradients, ridge.hessian @ w + ridge.gradient_at_zero)
+        if (solve := healthy_cholesky(hessian)) is None:
+            return None
+        w = w - solve(gradient)
+        duals = parallel.each(methodcaller("dual", w), self.states)
+        return Solution(w, duals + [term.function.derivatives(term.at(w))[0] for term in penalties])
+
     def step(self, goal: float) -> float | None:
         """Take one step, and return the fraction of the objective that it promised to remove.
 
@@ -256,9 +322,10 @@ class _Iterate:
             return None
         w = self.solution.w
         size = self._size()
-        value = self.loss + self._penalty(w)
+        value = self.loss + self.penalty
+        penalty = self._penalty(proposal.w)
         change = sum(each_summed(methodcaller("set_target", proposal.w), self.states))
-        promised = self._penalty(w) - self._penalty(proposal.w) - change
+        promised = self.penalty - penalty - change
         if not promised > -1e-8 * size:
             # The model was too ill-conditioned for the inner solver. Damping cures that.
             self.damping *= 100
@@ -269,15 +336,17 @@ class _Iterate:
         for _ in range(60):
             loss = self._sum(methodcaller("value", length))
             allowed = value - 0.1 * length * promised if promised > 0 else value - 2 * promised
-            if loss + self._penalty(trial) <= allowed + 1e-14 * size:
+            if loss + penalty <= allowed + 1e-14 * size:
                 break
             length /= 2
             trial = w + length * (proposal.w - w)
+            penalty = self._penalty(trial)
         else:
             return None
         self._accept()
         self.solution = Solution(trial, proposal.duals)
         self.loss = loss
+        self.penalty = penalty
         if length == 1:
             self.damping = max(self.damping / 10, _LEAST_DAMPING)
         elif length < 0.2:
