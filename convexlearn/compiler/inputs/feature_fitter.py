@@ -151,7 +151,7 @@ def _of_array(spec: Spec, examples: Dataset) -> FittedFeatures:
     features = kept(spec, "features", shape, name_features)
     (columns,) = features.parts
     assert isinstance(columns, Columns)
-    return FittedFeatures(features, columns.matrix(table, _may_be_by_column(spec, [])), None, None)
+    return FittedFeatures(features, columns.read(table, _may_be_by_column(spec, [])), None, None)
 
 
 def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedFeatures:
