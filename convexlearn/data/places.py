@@ -38,6 +38,12 @@ class Places:
 
     def shifted(self, offset: tuple[int, ...]) -> Indices:
         """Return for each row the row of its example that is at this offset from it, or −1."""
+        if len(offset) == 1:
+            wanted = self.rows.argsort() + offset[0]
+            inside = (wanted >= self.ends[self.example_of]) & (
+                wanted < self.ends[1:][self.example_of]
+            )
+            return np.where(inside, self.rows.take(wanted, mode="clip"), -1)
         sides = self.coordinates.max(axis=0) + 1
         moved = self.coordinates + offset
         inside = ((moved >= 0) & (moved < sides)).all(axis=1)

@@ -145,6 +145,10 @@ class Expansion(Component):
         parts = [self.apply(X[i : i + step], state) @ coef for i in range(0, X.shape[0], step)]
         return np.concatenate(parts)
 
+    def times_at(self, X: Any, state: State, coef: Array, places: Places | None) -> Array:
+        """Return the features of rows at these places, times `coef`."""
+        return self.times(X, state, coef)
+
     def some_input(self, width: int, state: State) -> Any:
         """Return one row of this width that it can take, on which a saved state can be tried."""
         return [[""]] * width if self.takes_text else np.zeros((1, width))

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from convexlearn.arrays import Array, SparseMatrix, side_by_side
+from convexlearn.arrays import Array, SparseMatrix, runs, side_by_side
 from convexlearn.components.values import Count
 from convexlearn.data.labels import composed
 from convexlearn.data.places import Places
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Counting, Expansion, Feature, FitContext, State, TermCounts
-from convexlearn.kernels.base import count_matrix
 
 _Short = Annotated[Count, Field(le=20)]
+_REPEATED = re.compile(r"(.)(?=\1)")
 
 
 def _character_shape(character: str) -> str:
@@ -25,6 +25,15 @@ def _character_shape(character: str) -> str:
     if character.isalpha():
         return "x"
     return "d" if character.isdigit() else character
+
+
+def _case(text: str) -> str:
+    """Return how a word is written: lower, title, upper or other."""
+    if text.islower():
+        return "lower"
+    if text.istitle():
+        return "title"
+    return "upper" if text.isupper() else "other"
 
 
 class Token(Counting):
@@ -43,22 +52,35 @@ class Token(Counting):
     def _traits(self, text: str) -> list[str]:
         """Return the names of the features that a word has."""
         lower = text.lower()
-        traits = [f"word={lower}"] if self.word else []
-        traits += [f"prefix={lower[:k]}" for k in range(1, min(self.prefixes, len(lower)) + 1)]
-        traits += [f"suffix={lower[-k:]}" for k in range(1, min(self.suffixes, len(lower)) + 1)]
+        traits = ["word=" + lower] if self.word else []
+        for k in range(1, min(self.prefixes, len(lower)) + 1):
+            traits.append("prefix=" + lower[:k])
+        for k in range(1, min(self.suffixes, len(lower)) + 1):
+            traits.append("suffix=" + lower[-k:])
         if self.case:
-            cases = {"lower": text.islower(), "title": text.istitle(), "upper": text.isupper()}
-            traits.append(f"case={next(filter(cases.get, cases), 'other')}")
+            traits.append("case=" + _case(text))
         if self.shape:
-            shape = "".join(map(_character_shape, text))
-            traits.append("shape=" + re.sub(r"(.)\1+", r"\1", shape))
+            traits.append("shape=" + _REPEATED.sub("", "".join(map(_character_shape, text))))
         return traits
 
     def _counts(self, texts: list[str], vocabulary: dict[str, int], grow: bool) -> SparseMatrix:
         """Return whether each word has each trait, working on each distinct word once."""
+        from scipy import sparse
+
         distinct: dict[str, int] = {}
         codes = [distinct.setdefault(text, len(distinct)) for text in texts]
-        return count_matrix(map(self._traits, distinct), vocabulary, grow)[np.array(codes)]
+        columns: list[int] = []
+        ends = [0]
+        for traits in map(self._traits, distinct):
+            if grow:
+                known = [vocabulary.setdefault(trait, len(vocabulary)) for trait in traits]
+            else:
+                known = [vocabulary[trait] for trait in traits if trait in vocabulary]
+            columns += sorted(known)
+            ends.append(len(columns))
+        entries, row_ends = runs(np.array(ends), np.array(codes, np.intp))
+        csr_arrays = np.ones(len(entries)), np.array(columns, np.intp)[entries], row_ends
+        return sparse.csr_array(csr_arrays, shape=(len(texts), len(vocabulary)))
 
     def presence(self, texts: list[str], vocabulary: dict[str, int]) -> SparseMatrix:
         return self._counts(list(map(composed, texts)), vocabulary, grow=True)
@@ -80,11 +102,15 @@ class Token(Counting):
         return list(state["traits"])
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+        from scipy import sparse
+
         # Models of formats 1 and 2 tell the Unicode forms of a word apart.
         if state.get("composes"):
             X = [list(map(composed, texts)) for texts in X]
         columns = zip(X, self.with_lookups(state)["vocabularies"], strict=True)
-        return side_by_side([self._counts(texts, known, grow=False) for texts, known in columns])
+        blocks = [self._counts(texts, known, grow=False) for texts, known in columns]
+        # Even a sentence's matrix would be far slower to fill in than to multiply.
+        return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
 
 
 class Window(Expansion):
@@ -144,3 +170,19 @@ class Window(Expansion):
             is_outside = rows[:, None] < 0
             blocks += [padded[rows], is_outside.astype(float)]
         return side_by_side(blocks)
+
+    def times_at(self, X: Any, state: State, coef: Array, places: Places | None) -> Array:
+        """Shift the products of X with each place's coefficients, in place of X itself."""
+        n, width = X.shape
+        scores = np.zeros((n, *coef.shape[1:]))
+        start = 0
+        for offset in self._offsets(state):
+            products = X @ coef[start : start + width]
+            start += width
+            if any(offset):
+                # Row −1 is the coefficient of a place outside the example.
+                rows = np.full(n, -1) if places is None else places.shifted(offset)
+                products = np.concatenate([products, coef[start : start + 1]])[rows]
+                start += 1
+            scores += products
+        return scores

@@ -226,10 +226,12 @@ class Spline(_Univariate, Powers):
         # At each end, just the two outermost functions have a slope.
         for end, (outer, inner) in ((0, (0, 1)), (-1, (-1, -2))):
             rows = np.flatnonzero((x != inside) & (inside == breaks[end]))
+            if not len(rows):
+                continue
             rise = degree * (x[rows] - breaks[outer]) / (breaks[outer] - breaks[inner])
             positions = np.tile(rows, 2), np.repeat([outer, inner], len(rows)) % basis.shape[1]
             basis = basis + sparse.csr_array((np.append(rise, -rise), positions), shape=basis.shape)
-        return basis[:, fitted["first"] :]
+        return basis[:, fitted["first"] :] if fitted["first"] else basis
 
     def pieces(self, state: State, index: int) -> Pieces | None:
         return state["inputs"][index] and _pieces(state, index)

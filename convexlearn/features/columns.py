@@ -16,6 +16,7 @@ from convexlearn.coded_matrix import CodedMatrix, Codes, written_out
 from convexlearn.data import Label, Table, label_text
 from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.faults import MissingValueError
+from convexlearn.data.places import Places
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
 from convexlearn.features.gaps import (
@@ -258,7 +259,9 @@ class Columns:
             )
         return known, unseen
 
-    def times(self, X: Array | SparseMatrix | CodedMatrix, coef: Array) -> Array:
+    def times(
+        self, X: Array | SparseMatrix | CodedMatrix, coef: Array, places: Places | None = None
+    ) -> Array:
         return X @ coef
 
     def standardised(self, matrix: Array | SparseMatrix) -> Array | SparseMatrix:

@@ -73,10 +73,11 @@ class Expanded:
         """Return the features of these rows."""
         return self.through(self.read(table), places=table.places)
 
-    def times(self, X: Any, coef: Array) -> Array:
+    def times(self, X: Any, coef: Array, places: Places | None = None) -> Array:
         """Return the features of what was read, times `coef`."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.steps[-1].times(self.through(X, -1), self._with_lookups[-1], coef)
+            X = self.through(X, -1, places)
+            return self.steps[-1].times_at(X, self._with_lookups[-1], coef, places)
 
     def with_state(self, state: State) -> Expanded:
         """Return the block with one more step fitted."""

@@ -22,6 +22,7 @@ from convexlearn.arrays import (
 from convexlearn.coded_matrix import CodedMatrix, coded_side_by_side, written_out
 from convexlearn.data import Table, label_text
 from convexlearn.data.labels import composed
+from convexlearn.data.places import Places
 from convexlearn.errors import DataError, SpecError, listing, suggest
 from convexlearn.expansions.base import BoostedExpansion, Expansion, State
 from convexlearn.expansions.working_basis import without_noise
@@ -355,11 +356,12 @@ class Features:
 
     def read(self, table: Table) -> Unexpanded | Array | SparseMatrix | CodedMatrix:
         """Return these rows' features or, if those could be large, what multiplies like them."""
-        if table.places or not self.parts:
+        if not self.parts or (table.places and not self.has_expansions):
             return self.matrix(table)
         if len(self.parts) == 1 and isinstance(self.parts[0], Columns):
             return self.parts[0].read(self.aligned(table))
-        return Unexpanded(self, [part.read(self.aligned(table)) for part in self.parts])
+        inputs = [part.read(self.aligned(table)) for part in self.parts]
+        return Unexpanded(self, inputs, table.places)
 
     @cached_property
     def generated(self) -> int | None:
@@ -404,10 +406,11 @@ class Unexpanded:
 
     features: Features
     inputs: list[Any]
+    places: Places | None = None
 
     def __matmul__(self, coef: Array) -> Array:
         each = zip(self.features.parts, self.inputs, self.features.spans, strict=True)
-        return total(part.times(X, coef[span]) for part, X, span in each)
+        return total(part.times(X, coef[span], self.places) for part, X, span in each)
 
 
 def ends_in_bsplines(steps: Sequence[Expansion]) -> bool:

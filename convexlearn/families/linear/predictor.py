@@ -51,7 +51,7 @@ class FeaturePredictor(AffinePredictor):
     def design(self, matrix: Any) -> Any:
         if isinstance(matrix, Unexpanded):
             # The fit may have added features since the rows were read.
-            return Unexpanded(self.features, matrix.inputs)
+            return replace(matrix, features=self.features)
         return matrix
 
     # The coefficients, in the units that each reader wants.

@@ -184,9 +184,6 @@ def _tangents(
 
     With unpenalised weights it is mixed with the tangents a little way along each of them.
     """
-    from scipy import sparse
-    from scipy.optimize import nnls
-
     free = np.flatnonzero(problem.free)
     if not len(free):
         return _LossCut(
@@ -194,6 +191,9 @@ def _tangents(
         )
     if len(free) > MOST_FREE or 16.0 * len(free) * len(image) > problem.memory_budget:
         return None
+    from scipy import sparse
+    from scipy.optimize import nnls
+
     # A step this long lowers a tangent by a small part of what is allowed.
     items = problem.weight_of_items
     entries = np.repeat(free, 2)
@@ -204,14 +204,15 @@ def _tangents(
     slopes = np.vstack([slope, slopes])
     cuts = AffineCuts(sparse.csr_array(slopes), values - slopes @ image)
     on_free = slopes[:, free]
-    system = np.vstack([on_free.T / (np.abs(on_free).max() or 1.0), np.ones(len(slopes))])
+    scaled = on_free.T / (np.abs(on_free).max() or 1.0)
     try:
-        masses = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(slopes))[0]
+        # The others get just the mass that levels the tangent at w, since each loosens the cut.
+        masses = np.append(1.0, nnls(scaled[:, 1:], -scaled[:, 0], maxiter=30 * len(slopes))[0])
     except (RuntimeError, ValueError):
         return None
-    masses /= masses.sum() or 1.0
+    masses /= masses.sum()
     # A slope is a difference of sums over all the items, which is what its rounding goes by.
-    if masses.any() and (np.abs(masses @ on_free) <= ROUNDING * items).all():
+    if (np.abs(masses @ on_free) <= ROUNDING * items).all():
         return _summed(problem, cuts, masses, image)
     return None
 

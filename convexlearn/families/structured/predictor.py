@@ -60,15 +60,15 @@ class StructuredPredictor(StructureDecoder):
         return self.spec.structure == "sequence" and super().predicts_in_parts
 
     def decode(self, table: Table, scores: Array) -> Decoded:
-        with parallel.team():
+        with parallel.team(_has_several_examples(table)):
             return self.layout.decode(table, scores, self.shared)
 
     def decode_predictions(self, table: Table, scores: Array) -> np.ndarray:
-        with parallel.team():
+        with parallel.team(_has_several_examples(table)):
             return self.layout.predictions(table, scores, self.shared)
 
     def decode_probabilities(self, table: Table, scores: Array) -> Array | None:
-        with parallel.team():
+        with parallel.team(_has_several_examples(table)):
             return self.layout.probabilities(table, scores, self.shared)
 
     def measure(self, rows: ScoredRows) -> dict[str, float | None]:
@@ -196,6 +196,11 @@ class _OverFeatures(StructuredPredictor, LinearPredictor):
 @dataclass(frozen=True, eq=False)
 class _OverKernel(StructuredPredictor, KernelPredictor):
     """A structure whose rows are scored through a kernel."""
+
+
+def _has_several_examples(table: Table) -> bool:
+    """Return whether there are examples to divide among threads."""
+    return table.n_rows > 1 if table.places is None else len(table.places.ends) > 2
 
 
 def _tagged(value: Any) -> Any:

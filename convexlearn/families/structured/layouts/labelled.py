@@ -20,8 +20,9 @@ from convexlearn.families.structured.layouts.base import (
     f1_of_signs,
 )
 from convexlearn.families.structured.layouts.edges import Edges, edge_names, edge_values, edges_in
+from convexlearn.families.structured.structures import chains
 from convexlearn.families.structured.structures.choice import pairwise_structure
-from convexlearn.families.structured.structures.graphs import Graphs, graphs_of
+from convexlearn.families.structured.structures.graphs import Graphs, chains_of, graphs_of
 from convexlearn.families.structured.structures.pairwise import Gold, Labels, Pairwise
 from convexlearn.features.fitted import Features
 from convexlearn.losses.multiclass import cost_matrix
@@ -143,6 +144,15 @@ class Labelled(_OnGraphs):
             slots[self.spec.outputs.pairs or "full"], *tags.forbidden(self.spec, self.schema.names)
         )
 
+    @cached_property
+    def _names(self) -> np.ndarray:
+        return np.array(self.schema.names)
+
+    @cached_property
+    def _is_plain_sequence(self) -> bool:
+        """Whether the examples are chains whose edges have no features."""
+        return self.spec.structure == "sequence" and self.on_edges is None
+
     @property
     def n_shared(self) -> int:
         return len(edge_names(self.spec, self.on_edges)) * (int(self._labels.slots.max()) + 1)
@@ -158,6 +168,23 @@ class Labelled(_OnGraphs):
             and getattr(spec.loss, "mistakes", "items") == "items"
         ):
             edges = Edges(*(each[:0] for each in edges))
+        graphs = self._graphs(table, edges)
+        y = None if truth is None else truth.y.argmax(axis=1)
+        if truth is not None and y is not None:
+            self._check_allowed(truth, y, places.rows[places.ends[:-1]], edges.first, edges.second)
+        in_order = None if y is None else y[places.rows]
+        return self._structure(graphs, places.rows, self._labels, in_order, self.schema.names)
+
+    def _graphs(self, table: Table, edges: Edges) -> Graphs:
+        """Return the graphs of these edges between the table's rows, with their features."""
+        spec = self.spec
+        places = table.places
+        assert places is not None
+        item = np.argsort(places.rows)
+        first = item[edges.first]
+        second = item[edges.second]
+        if self._is_plain_sequence:
+            return chains_of(places.ends, first, second)
         values = edge_values(spec, self.on_edges, table, edges)
         if spec.outputs.pairs == "associative" and (values.data < 0).any():
             edge, feature = (int(each[0]) for each in (values < 0).nonzero())
@@ -166,13 +193,7 @@ class Labelled(_OnGraphs):
                 f"{edge_names(spec, self.on_edges)[feature]!r} is negative, which associative "
                 "pairs do not allow. Use `edge_values: similarity` or `distance`."
             )
-        y = None if truth is None else truth.y.argmax(axis=1)
-        item = np.argsort(places.rows)
-        if truth is not None and y is not None:
-            self._check_allowed(truth, y, places.rows[places.ends[:-1]], edges.first, edges.second)
-        graphs = graphs_of(places.ends, item[edges.first], item[edges.second], values)
-        in_order = None if y is None else y[places.rows]
-        return self._structure(graphs, places.rows, self._labels, in_order, self.schema.names)
+        return graphs_of(places.ends, first, second, values)
 
     def _check_allowed(
         self, truth: Truth, y: Indices, starts: Indices, first: Indices, second: Indices
@@ -192,7 +213,22 @@ class Labelled(_OnGraphs):
 
     def _by_row(self, table: Table, y: Indices) -> np.ndarray:
         assert table.places is not None
-        return np.array(self.schema.names)[y[np.argsort(table.places.rows)]]
+        return self._names[y[table.places.rows.argsort()]]
+
+    def predictions(self, table: Table, cells: Array, shared: Array) -> np.ndarray:
+        """Decode a few plain sequences directly, as their structure takes longer to build."""
+        places = table.places
+        labels = self._labels
+        assert places is not None
+        if self._is_plain_sequence and chains.are_small(places.ends, len(labels.starts)):
+            unary = cells[places.rows]
+            unary[places.ends[:-1]] += labels.starts
+            # Slot −1 takes the zero.
+            transitions = np.concatenate([shared, [0.0]])[labels.slots] + labels.pairs
+            y, is_finite = chains.viterbi(places.ends, unary, transitions)
+            if is_finite:
+                return self._by_row(table, y)
+        return super().predictions(table, cells, shared)
 
     def measure(
         self, table: Table, truth: Truth, decoded: Decoded, weight: Array

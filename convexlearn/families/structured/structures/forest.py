@@ -10,10 +10,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled
 from convexlearn.families.structured.structures.base import BestOutputs
-from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
-
-# The product of three numbers of this size is still far from underflow.
-_SMALLEST = 1e-90
+from convexlearn.families.structured.structures.pairwise import SMALLEST_MANTISSA, Batch, Pairwise
 
 
 class ForestLabelling(Pairwise):
@@ -52,24 +49,27 @@ class ForestLabelling(Pairwise):
         return costs
 
     def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
-        edges = (batch.first, batch.second, batch.kinds)
-        starts = batch.item_ends[:-1]
-        weights = np.repeat(weight, np.diff(batch.edge_ends))
-        counts = np.zeros(batch.tables.shape)
-        beliefs, logs, items_fit = _less_row_maxima(batch.unary)
-        tables, table_maxima, tables_fit = _less_row_maxima(
-            batch.tables.reshape(len(batch.tables), self.k**2)
-        )
-        if items_fit and tables_fit:
-            tables = np.exp(tables, out=tables).reshape(counts.shape)
-            transposed = np.ascontiguousarray(tables.transpose(0, 2, 1))
-            np.exp(beliefs, out=beliefs)
-            if _sum_product(
-                *edges, tables, transposed, table_maxima, weights, beliefs, logs, counts
-            ):
-                return np.add.reduceat(logs, starts), beliefs, counts * tables
-        logs = _sum_product_of_logs(*edges, batch.tables, weights, batch.unary, counts)
-        return np.add.reduceat(logs, starts), np.exp(batch.unary), counts
+        return forest_marginals(batch, weight)
+
+
+def forest_marginals(batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
+    """Return what `Pairwise._marginals` does, for a batch with no loops."""
+    edges = (batch.first, batch.second, batch.kinds)
+    starts = batch.item_ends[:-1]
+    weights = np.repeat(weight, np.diff(batch.edge_ends))
+    counts = np.zeros(batch.tables.shape)
+    beliefs, logs, items_fit = _less_row_maxima(batch.unary)
+    tables, table_maxima, tables_fit = _less_row_maxima(
+        batch.tables.reshape(len(batch.tables), batch.unary.shape[1] ** 2)
+    )
+    if items_fit and tables_fit:
+        tables = np.exp(tables, out=tables).reshape(counts.shape)
+        transposed = np.ascontiguousarray(tables.transpose(0, 2, 1))
+        np.exp(beliefs, out=beliefs)
+        if _sum_product(*edges, tables, transposed, table_maxima, weights, beliefs, logs, counts):
+            return np.add.reduceat(logs, starts), beliefs, counts * tables
+    logs = _sum_product_of_logs(*edges, batch.tables, weights, batch.unary, counts)
+    return np.add.reduceat(logs, starts), np.exp(batch.unary), counts
 
 
 def _best_labels(batch: Batch, unary: Array) -> Indices:
@@ -121,7 +121,7 @@ def _less_row_maxima(scores: Array) -> tuple[Array, Array, bool]:
     shifted = np.empty(scores.shape)
     maxima = np.empty(len(scores))
     fits = True
-    floor = np.log(_SMALLEST)
+    floor = np.log(SMALLEST_MANTISSA)
     for t in range(len(scores)):
         top = -np.inf
         for c in range(scores.shape[1]):
@@ -176,7 +176,7 @@ def _sum_product(
             return False
         for j in range(k):
             beliefs[parent, j] *= 1 / total
-            underflows |= (beliefs[parent, j] > 0) & (beliefs[parent, j] < _SMALLEST)
+            underflows |= (beliefs[parent, j] > 0) & (beliefs[parent, j] < SMALLEST_MANTISSA)
         if underflows:
             return False
         logs[parent] += np.log(total) + table_maxima[kind]

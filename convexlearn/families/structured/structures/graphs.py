@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -75,6 +75,21 @@ def graphs_of(
     return Graphs(
         item_ends, early, late, parent[late] == early, kinds, both[:, :width], both[:, width:]
     )
+
+
+def chains_of(item_ends: Indices, first: Indices, second: Indices) -> Graphs:
+    """Return the graphs of edges from items to the next, in order, whose one feature is 1."""
+    n_edges = len(first)
+    kinds = np.zeros(n_edges, np.intp)
+    return Graphs(item_ends, first, second, np.ones(n_edges, bool), kinds, *_constant_features())
+
+
+@cache
+def _constant_features() -> tuple[SparseMatrix, SparseMatrix]:
+    """Return the `forward` and `backward` of one kind of edge, which has only the constant."""
+    from scipy import sparse
+
+    return sparse.csr_array([[1.0]]), sparse.csr_array((1, 1))
 
 
 def _breadth_first(n: int, first: Indices, second: Indices) -> tuple[Indices, Indices]:

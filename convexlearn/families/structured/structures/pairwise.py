@@ -27,6 +27,9 @@ from convexlearn.families.structured.structures.base import (
 )
 from convexlearn.families.structured.structures.graphs import Graphs
 
+# The product of three numbers of this size is still far from underflow.
+SMALLEST_MANTISSA = 1e-90
+
 
 @dataclass(frozen=True)
 class Labels:
