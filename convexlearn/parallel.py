@@ -1,19 +1,22 @@
-"""Running a step on every row block, on threads where that pays.
+"""Running a step on every row block, or on the parts of a large product, on threads.
 
-BLAS threads a narrow Gram matrix poorly, so for narrow designs the blocks are shared among our own
-threads and BLAS is held to one each. The thread count is whatever BLAS was allowed, so
-OMP_NUM_THREADS and threadpoolctl govern both.
+There are as many threads as BLAS is allowed, so OMP_NUM_THREADS and threadpoolctl set their number.
+How work is divided depends on its size alone. A thread takes the next part when it is free, so one
+that has lost its core to another program holds up no more than the part that it has begun.
 """
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from functools import cache
 from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from convexlearn import blas_threads
+from convexlearn.arrays import Array, total
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -26,9 +29,16 @@ _WIDEST_THREADED = 400
 # HiGHS's simplex and active-set methods are serial, but by default it starts threads all the same.
 HIGHS_THREADS = 1
 
-_team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
-# Held by the one solve that has changed the process-wide BLAS setting.
-_blas_owner = threading.Lock()
+# Less work than this, in visits to a number in memory, is not worth waking a thread for.
+_LEAST_SHARED = 1e6
+# In a product of matrices, this many multiplications take as long as one such visit.
+_MULTIPLICATIONS_PER_VISIT = 8
+_MOST_THREADS = 256
+
+# The threads of the fit that is running. They start when they are first needed.
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+# How many of them `each` uses: zero outside any team, and one within a step.
+_team_size: ContextVar[int] = ContextVar("team_size", default=0)
 
 
 def _gains_from_threads(n_rows: int, width: int) -> bool:
@@ -48,66 +58,45 @@ def row_blocks(n_rows: int, width: int, density: float = 1.0) -> list[slice]:
     return [slice(ends[k], ends[k + 1]) for k in range(count)]
 
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def allowed() -> int:
-    """Return how many threads BLAS is allowed at present."""
-    return min((library["num_threads"] for library in _blas().info()), default=1)
-
-
 def threads(n_rows: int, width: int) -> AbstractContextManager[None]:
     """Return a `team`, if a design of this shape gains from one."""
     return team() if _gains_from_threads(n_rows, width) else nullcontext()
 
 
 @contextmanager
-def team(wanted: bool = True, count: int | None = None) -> Iterator[None]:
-    """Make `each` use threads within this context; by default as many as are `allowed`."""
-    if not wanted or not _blas_owner.acquire(blocking=False):
-        yield
-        return
+def own_threads() -> Iterator[None]:
+    """Hold BLAS to one thread, and have ours at hand for `product` and any `team`."""
     from concurrent.futures import ThreadPoolExecutor
 
-    try:
-        count = count or allowed()
-        with _blas().limit(limits=1), ThreadPoolExecutor(max(count - 1, 1)) as pool:
-            token = _team.set((pool, count))
-            try:
-                yield
-            finally:
-                _team.reset(token)
-    finally:
-        _blas_owner.release()
-
-
-@cache
-def _blas_with_scipy() -> Any:
-    import scipy.linalg  # noqa: F401
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
+    with blas_threads.one_thread(), ExitStack() as stack:
+        if _pool.get() is None:
+            pool = stack.enter_context(ThreadPoolExecutor(_MOST_THREADS))
+            stack.callback(_pool.reset, _pool.set(pool))
+        yield
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread, for calls to SciPy's LAPACK between NumPy's products.
-
-    Each library brings its own threads, which would spend their time waiting for each other's
-    cores.
-    """
-    if not _blas_owner.acquire(blocking=False):
+def team(wanted: bool = True, count: int | None = None) -> Iterator[None]:
+    """Make `each` use threads within this context; by default as many as BLAS is allowed."""
+    if not wanted or _team_size.get():
         yield
         return
-    try:
-        with _blas_with_scipy().limit(limits=1):
+    with own_threads() if _pool.get() is None else nullcontext():
+        token = _team_size.set(count or blas_threads.allowed())
+        try:
             yield
-    finally:
-        _blas_owner.release()
+        finally:
+            _team_size.reset(token)
+
+
+def undivided(operations: float) -> AbstractContextManager[None]:
+    """Return the context for one call to BLAS, which gets its threads if the call is long."""
+    is_only_step = _team_size.get() != 1
+    return (
+        blas_threads.all_threads()
+        if operations >= blas_threads.LONG_CALL and is_only_step
+        else nullcontext()
+    )
 
 
 @contextmanager
@@ -130,7 +119,7 @@ def shares(items: Any, work: float) -> list[Any]:
 
     The chunks do not depend on the threads, and so neither do results.
     """
-    if work < 1e6:
+    if work < _LEAST_SHARED:
         wanted = 1
     elif work < 2e7:
         wanted = 2
@@ -145,27 +134,71 @@ def each(step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
 
     Steps must not touch each other's state.
     """
-    members = _team.get()
-    if members is None or len(arguments[0]) < 2:
+    count = min(_team_size.get(), len(arguments[0]))
+    if count < 2:
         return list(starmap(step, zip(*arguments, strict=True)))
     calls = list(zip(*arguments, strict=True))
-    pool, count = members
     results: list[Any] = [None] * len(calls)
     waiting = iter(range(len(calls)))
 
     def work() -> None:
         # A step that calls `each` must not wait for threads that are busy with its siblings.
-        token = _team.set(None)
+        token = _team_size.set(1)
         try:
             for index in waiting:
                 results[index] = step(*calls[index])
         finally:
-            _team.reset(token)
+            _team_size.reset(token)
 
-    helpers = [pool.submit(copy_context().run, work) for _ in range(min(count, len(calls)) - 1)]
+    pool = _pool.get()
+    assert pool is not None
+    helpers = [pool.submit(copy_context().run, work) for _ in range(count - 1)]
     try:
         work()
     finally:
         for helper in helpers:
-            helper.result()
+            # One that has not yet got a core is no longer needed.
+            if not helper.cancel():
+                helper.result()
     return results
+
+
+def spans(length: int, work: float) -> list[slice]:
+    """Return the `shares` of a range of this length."""
+    return [slice(share.start, share.stop) for share in shares(range(length), work)]
+
+
+def product(left: Array, right: Array) -> Array:
+    """Return left @ right, for vectors or matrices. A large one is cut along its longest side."""
+    if left.size + right.size < _LEAST_SHARED / _MULTIPLICATIONS_PER_VISIT:
+        return left @ right
+    height = len(left) if left.ndim == 2 else 1
+    inner = len(right)
+    width = right.shape[1] if right.ndim == 2 else 1
+    work = max(left.size, right.size, height * inner * width / _MULTIPLICATIONS_PER_VISIT)
+    if work < _LEAST_SHARED:
+        return left @ right
+    parts = spans(max(height, inner, width), work)
+    with team():
+        if inner >= max(height, width):
+            return total(each(lambda span: left[..., span] @ right[span], parts))
+        whole = np.empty(left.shape[:-1] + right.shape[1:])
+        if height >= width:
+            each(lambda span: np.matmul(left[span], right, out=whole[span]), parts)
+        else:
+            each(lambda span: np.matmul(left, right[:, span], out=whole[..., span]), parts)
+    return whole
+
+
+def gram(of_rows: Callable[[slice], Array], n_rows: int, width: int) -> Array:
+    """Return the Gram matrix of all the rows, given that of any span of them."""
+    operations = n_rows * width**2
+    work = operations / 2 / _MULTIPLICATIONS_PER_VISIT
+    if work < _LEAST_SHARED:
+        return of_rows(slice(0, n_rows))
+    if n_rows < 8 * width or width**3 >= blas_threads.LONG_CALL:
+        # Each part would yield a matrix that is large, or larger than the part.
+        with undivided(operations):
+            return of_rows(slice(0, n_rows))
+    with team():
+        return total(each(of_rows, spans(n_rows, work)))

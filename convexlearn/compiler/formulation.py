@@ -18,9 +18,7 @@ from convexlearn.functions.piecewise import Piecewise
 from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.base import Part, View
 from convexlearn.penalties.on_scores import OnScores
-from convexlearn.problem import many_outputs
 from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
-from convexlearn.problem.many_outputs import OutputTargets
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.kept import kept
 from convexlearn.spec.spec import Spec, error_context, error_in
@@ -95,6 +93,9 @@ def _loss_terms(
     y = rows.y
     if schema.kind == "single":
         return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept, whole)
+    from convexlearn.problem import many_outputs
+    from convexlearn.problem.many_outputs import OutputTargets
+
     if schema.kind in ("classes", "shares"):
         if loss.across_classes != "never":
             if np.ndim(rows.offset):
@@ -213,6 +214,8 @@ def _on_cells(
     spec: Spec, schema: OutputSchema, sample: EncodedRows, weight: Array, features: Features
 ) -> tuple[Problem, Coordinates]:
     """Return the problem with a coefficient for every cell of a partly observed matrix."""
+    from convexlearn.problem import many_outputs
+
     rows, columns = sample.inputs
     assert columns is not None
     loss = loss_on_cells(spec, sample, weight)

@@ -1,12 +1,12 @@
 """One run of a task's solve: the conditions that it runs under, and the model that it ends in."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
 
-from convexlearn import parallel
+from convexlearn import blas_threads, parallel
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult, verdict
 from convexlearn.compiler.task import Task, threaded_shape
@@ -17,7 +17,9 @@ from convexlearn.solvers.budget import Budget
 
 
 @contextmanager
-def solve_conditions(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
+def solve_conditions(
+    task: CompiledTask | None, budget: Budget, keep_after: float
+) -> Iterator[None]:
     """Set the threads, the handling of Ctrl-C and the floating-point rules for solvers."""
     shape = (0, 0)
     if task is not None and task.distributed_rows is None:
@@ -25,10 +27,19 @@ def solve_conditions(task: Task | None, budget: Budget, keep_after: float) -> It
     # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
     with (
         budget.catching_interrupts(keep_after),
+        nullcontext() if task is not None and _is_tiny(task) else parallel.own_threads(),
         parallel.threads(*shape),
         np.errstate(all="ignore"),
     ):
         yield
+
+
+def _is_tiny(task: CompiledTask) -> bool:
+    """Return whether even its Gram matrix is too small for BLAS to start threads."""
+    if task.explicit is None:
+        return False
+    problem = task.explicit.problem
+    return problem.n_rows * max(problem.width, 5) ** 2 < blas_threads.LEAST_THREADED
 
 
 def model_state_of(

@@ -180,7 +180,7 @@ def encode_rows(spec: Spec, schema: OutputSchema, examples: Dataset, inputs: Inp
 def threaded_shape(schema: OutputSchema, inputs: Inputs) -> tuple[int, int]:
     """Return the shape of the design that our threads divide among them.
 
-    Many outputs are one block, which is left to the threads of BLAS.
+    Many outputs are one block, of which only the products are divided.
     """
     return getattr(inputs.matrix, "shape", (0, 0)) if schema.kind == "single" else (0, 0)
 

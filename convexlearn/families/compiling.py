@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib import import_module
 
+from convexlearn import blas_threads, parallel
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import (
     asks_for_kernel_form,
@@ -93,7 +95,11 @@ def predictor_for(saved: SavedModel) -> type[Predictor]:
 def pose(spec: Spec, data: DataSplit, seconds_to_read: float = 0.0) -> CompiledTask:
     """Return the spec as a task of its family, with the warnings and timings of compiling it."""
     started = time.perf_counter()
-    task = kept(spec, "family", (), lambda: family_for(spec)).compile(spec, data)
+    family = kept(spec, "family", (), lambda: family_for(spec))
+    table = data.training.table
+    is_small = table.n_rows * max(len(table.names), 25) < blas_threads.LEAST_THREADED
+    with nullcontext() if is_small else parallel.own_threads():
+        task = family.compile(spec, data)
     seconds = time.perf_counter() - started
     on_features = task.timings["features"]
     timings = {"load": seconds_to_read + on_features, "compile": seconds - on_features}

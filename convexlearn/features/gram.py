@@ -108,7 +108,7 @@ class Gram(Pairs):
         weights = np.zeros((by_row.shape[1], self._filled))
         weights[:, slots] = by_row.T
         if 2 * np.count_nonzero(weights) >= self._filled:
-            return (weights @ store).T
+            return parallel.product(weights, store).T
         from scipy import sparse
 
         # A sparse product reads just the rows in use, and copies none.
@@ -184,7 +184,7 @@ def pivoted_cholesky(gram: Gram, most: int) -> GramFactor:
         n_new = min(n_new, most - rank)
         batch = batch[places[:n_new] - 1]
         rows = gram.matrix(batch) * inverse_root[batch, None] * inverse_root
-        rows -= upper[:rank, batch].T @ upper[:rank]
+        rows -= parallel.product(upper[:rank, batch].T, upper[:rank])
         new = solve_triangular(triangle[:n_new, :n_new], rows, lower=True, check_finite=False)
         new[:, pivots] = 0.0
         new[:, batch] = np.tril(triangle[:n_new, :n_new]).T

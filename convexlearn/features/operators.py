@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 
 # This many numbers stay in cache.
@@ -209,12 +210,12 @@ class Dense(Explicit):
         return latest[1]
 
     def _adjoint(self, alpha: Array) -> Array:
-        return alpha @ self.matrix
+        return parallel.product(alpha, self.matrix)
 
     def apply(self, w: Array) -> Array:
         if self.matrix.flags.f_contiguous and (used := self._few_nonzeros(w)) is not None:
             return self._support(used) @ w[used]
-        return self.matrix @ w
+        return parallel.product(self.matrix, w)
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
         if columns is not None and 4 * len(columns) < self.shape[1]:
@@ -235,10 +236,10 @@ class Dense(Explicit):
         return d * np.einsum("ij,ij->j", self.matrix, self.matrix)
 
     def _gram(self, d: Array | None) -> Array:
-        return self.matrix.T @ self.matrix if d is None else _scaled_gram(self.matrix, d)
+        return _dense_gram(self.matrix, d)
 
     def outer(self, e: Array) -> Array:
-        return _scaled_gram(self.matrix.T, e)
+        return _dense_gram(self.matrix.T, e)
 
     def columns(self, kept: Indices) -> Array:
         return np.asfortranarray(self.matrix.T[kept].T)
@@ -267,6 +268,16 @@ class Dense(Explicit):
     @property
     def n_stored(self) -> int:
         return self.matrix.size
+
+
+def _dense_gram(matrix: Array, d: Array | None) -> Array:
+    """Return M'·diag(d)·M, or without weights M'M."""
+
+    def of_rows(rows: slice) -> Array:
+        part = matrix[rows]
+        return part.T @ part if d is None else _scaled_gram(part, d[rows])
+
+    return parallel.gram(of_rows, *matrix.shape)
 
 
 def _scaled_gram(matrix: Array, d: Array) -> Array:

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix
 from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit, Operator
 from convexlearn.functions.choices import choices_around
@@ -79,7 +80,7 @@ class PerOutput(Explicit):
         matrix = self.base.matrix
         coefficients = w.reshape(self.k, self.p)
         if isinstance(self.base, Dense):
-            return (coefficients @ matrix.T).ravel()
+            return parallel.product(coefficients, matrix.T).ravel()
         return (matrix @ coefficients.T).T.ravel()
 
     def apply(self, w: Array) -> Array:
@@ -110,7 +111,10 @@ class PerOutput(Explicit):
     def _adjoint(self, alpha: Array) -> Array:
         if self._has_few_entries:
             return alpha @ self._sparse
-        return (self._scatter(alpha, -1.0) @ self.base.matrix).ravel()
+        on_scores = self.on_scores(alpha)
+        if isinstance(self.base, Dense):
+            return parallel.product(on_scores, self.base.matrix).ravel()
+        return (on_scores @ self.base.matrix).ravel()
 
     def _summands(self, alpha: Array) -> Array:
         if self._has_few_entries:
@@ -410,7 +414,7 @@ def _grams(design: Explicit, weights: Array) -> Array:
     for start in range(0, n, step):
         rows = design.take(np.arange(start, min(start + step, n)), np.arange(p))
         products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), p * p)
-        grams += weights[:, start : start + step] @ products
+        grams += parallel.product(weights[:, start : start + step], products)
     return grams.reshape(count, p, p)
 
 

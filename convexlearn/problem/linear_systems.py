@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.features.operators import Explicit, as_operator
-from convexlearn.problem.spectrum import HEALTHY, is_healthy
+from convexlearn.problem.spectrum import HEALTHY, cholesky_factor, is_healthy
 from convexlearn.progress import raise_if_abandoned
 
 Solve: TypeAlias = Callable[[Array], Array]
@@ -49,7 +49,7 @@ def cholesky(matrix: Array) -> Solve:
     for ridge in (2e-15, 1e-13, 1e-11, 1e-8, 1e-4):
         scaled.flat[:: size + 1] = 1 + ridge
         try:
-            factor = np.linalg.cholesky(scaled)
+            factor = cholesky_factor(scaled)
             break
         except np.linalg.LinAlgError:
             continue

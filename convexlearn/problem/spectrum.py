@@ -26,13 +26,19 @@ def gram(operators: Sequence[Operator], weights: Sequence[Entrywise]) -> Array:
     return total(parts)
 
 
+def cholesky_factor(matrix: Array) -> Array:
+    """Return the lower triangle L with LL' = matrix. Raise LinAlgError unless that is definite."""
+    with parallel.undivided(len(matrix) ** 3 / 3):
+        return np.asarray(np.linalg.cholesky(matrix), float)
+
+
 def is_healthy(matrix: Array, squares: Array | None = None) -> bool:
     """Return whether a Gram matrix is safely positive definite, whatever its columns' lengths.
 
     Where it is of some rows only, `squares` are the whole columns' squared lengths.
     """
     try:
-        np.linalg.cholesky(
+        cholesky_factor(
             matrix - np.diag(HEALTHY * (matrix.diagonal() if squares is None else squares))
         )
     except np.linalg.LinAlgError:

@@ -40,7 +40,7 @@ def triangle_of(
     gram = spectrum.gram(operators, weights)
     if spectrum.is_healthy(gram):
         moments = parallel.each(lambda a, c, b: (c * b) @ a.matrix, operators, weights, targets)
-        factor: Array = np.asarray(np.linalg.cholesky(gram).T, float)
+        factor = spectrum.cholesky_factor(gram).T
         target: Array = np.asarray(np.linalg.solve(factor.T, total(moments).T).T, float)
         squares = sum(float(np.sum(c * b * b)) for c, b in zip(weights, targets, strict=True))
         return factor, target, max(squares - float(np.sum(target**2)), 0.0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
-from convexlearn import clock
+from convexlearn import blas_threads, clock
 from convexlearn.arrays import Array
 from convexlearn.progress import Progress, abandoned_once
 
@@ -111,6 +111,8 @@ class Budget:
 
     def report(self, gap: float | None, iterations: int = 1) -> None:
         """Count finished iterations."""
+        # The solver may have imported SciPy since the fit began.
+        blas_threads.renew()
         self.all_iterations += iterations
         if self._nested:
             return

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from convexlearn import clock, parallel
+from convexlearn import blas_threads, clock, parallel
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.components.values import PYTHON_OBJECT
@@ -125,7 +125,7 @@ def _default_jobs(task: CompiledTask, n_folds: int, has_user_code: bool) -> int 
         least_size *= 50
     if _data_size(task) < least_size:
         return 1
-    return 1 if shortage(task.bytes_for_outputs() * min(parallel.allowed(), n_folds)) else None
+    return 1 if shortage(task.bytes_for_outputs() * min(blas_threads.allowed(), n_folds)) else None
 
 
 def _can_keep_tasks(task: CompiledTask, n_folds: int) -> bool:
@@ -253,7 +253,7 @@ class _GridSearch:
         spec = settled(self.task.spec, setting)
         if self.task.kernel is None or self._keeps_tasks or self._jobs == 1 or self._remote:
             return spec
-        memory = spec.solve.memory / min(self._jobs or parallel.allowed(), len(self.folds))
+        memory = spec.solve.memory / min(self._jobs or blas_threads.allowed(), len(self.folds))
         return spec.model_copy(update={"solve": spec.solve.model_copy(update={"memory": memory})})
 
     def _batch_size(self, n_strengths: int) -> int:

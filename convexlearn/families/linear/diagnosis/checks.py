@@ -2,7 +2,6 @@
 
 from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.family import ExplicitTask
-from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
 from convexlearn.families.linear.diagnosis.separation import is_attained
 from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
@@ -11,6 +10,8 @@ from convexlearn.solvers.budget import Budget
 def check_solvable(task: ExplicitTask, budget: Budget) -> None:
     """Raise if the problem can be proved infeasible, or its objective has no lower bound."""
     if not has_custom(task.problem):
+        from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
+
         return check_feasible(task, task.problem, budget)
     from convexlearn.families.linear.diagnosis.custom import check_program
 

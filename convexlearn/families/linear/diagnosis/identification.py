@@ -6,7 +6,7 @@ entry that a penalty pins: by its curvature, or by holding it at a kink.
 
 import numpy as np
 
-from convexlearn import parallel
+from convexlearn import blas_threads
 from convexlearn.arrays import Array, Indices, Mask, total
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse
 from convexlearn.functions.norms import MaxNorm
@@ -139,7 +139,7 @@ def _suspects(operators: list[Operator], columns: Indices) -> tuple[list[Operato
     if is_healthy(matrix):
         return [], columns[:0]
     scale = 1 / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
-    with parallel.one_blas_thread():
+    with blas_threads.one_thread():
         factor, order, rank, _ = lapack.dpstrf(matrix * scale * scale[:, None], tol=1e-10)
         mixtures = solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
     involved = np.ones(len(columns), bool)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from convexlearn import parallel
+from convexlearn import blas_threads
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.linear_systems import Solve
@@ -85,7 +85,7 @@ def _solver(matrix: Array, downdate: Array) -> Iterator[Solve]:
             return lapack.dpotrs(factor, rows.T, lower=True)[0].T
         return blas.dtrsv(factor, blas.dtrsv(factor, rows, lower=True), lower=True, trans=1)
 
-    with parallel.one_blas_thread():
+    with blas_threads.one_thread():
         matrix = blas.dsyr(-1.0, downdate, lower=True, a=matrix.T, overwrite_a=True)
         factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
         if failed:
