@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.linalg import null_space
 
 import convexlearn as cl
 from tests.support.cases import able_solvers, data_for, fit
@@ -88,6 +89,19 @@ def test_only_a_strictly_convex_penalty_identifies_duplicates():
         "'x1', 'x2' are not"
         in fit({"loss": "squared", "regularizer": "l1"}, X, y).result.warnings[0]
     )
+
+
+@pytest.mark.parametrize("repeats_a_row", [False, True])
+def test_on_wide_data_the_undetermined_columns_are_those_of_the_null_space(random, repeats_a_row):
+    X = random.normal(size=(12, 80))
+    # Only x0 and x1 are in the first two rows, which so determine them.
+    X[:2, 2:] = 0.0
+    X = np.vstack([X, X[-1:]]) if repeats_a_row else X
+    n_open = np.count_nonzero(np.linalg.norm(null_space(X), axis=1) > 1e-8)
+    model = fit({"loss": "squared", "intercept": False}, X, X @ random.normal(size=80))
+    assert n_open == 78
+    assert "of 'x2', 'x3'" in model.result.warnings[0]
+    assert f"'x9' and {n_open - 8} more are not identified" in model.result.warnings[0]
 
 
 def test_a_tiny_objective_on_osqp_is_not_unbounded(random):

@@ -13,6 +13,7 @@ from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.distributed_terms import DistributedOperator, designs
+from convexlearn.problem.linear_systems import healthy_cholesky
 from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.problem.spectrum import gram, is_healthy, row_space
 from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
@@ -22,6 +23,9 @@ _FEW = 64
 # Among more penalised columns than this, a factorisation would cost more than the fit. Only those
 # that are multiples of each other are then looked for.
 _MOST_PENALISED = 200
+# A column is undetermined if its unit vector has a squared length of this much in the null space.
+_LEAST_FREEDOM = 1e-9
+_PROBES = 4
 
 
 def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
@@ -112,6 +116,9 @@ def _dependent(operators: list[Operator], columns: Indices) -> Indices:
     if isinstance(operators[0], Dense) and len(columns) > 2 * n_rows:
         # The Gram matrix would be larger than the data, and clear hardly any column.
         narrowed = False
+        moved = _moved_by_null_space(operators[0], columns) if len(operators) == 1 else None
+        if moved is not None:
+            return moved
     if narrowed:
         operators, columns = _suspects(operators, columns)
         if not len(columns):
@@ -119,7 +126,23 @@ def _dependent(operators: list[Operator], columns: Indices) -> Indices:
     seen = row_space(operators, np.arange(len(columns)) if narrowed else columns)
     if seen is None:
         return columns[:0]
-    return columns[1 - np.sum(seen[1] ** 2, axis=0) > 1e-9]
+    return columns[1 - np.sum(seen[1] ** 2, axis=0) > _LEAST_FREEDOM]
+
+
+def _moved_by_null_space(design: Dense, columns: Indices) -> Indices | None:
+    """Return the columns in which random vectors of the null space of a wide design are not zero.
+
+    That takes only the Gram matrix of the rows. Return None if those are nearly dependent.
+    """
+    is_chosen = np.zeros(design.shape[1])
+    is_chosen[columns] = 1.0
+    if (solve := healthy_cholesky(design.outer(is_chosen))) is None:
+        return None
+    probes = np.random.default_rng(0).normal(size=(len(is_chosen), _PROBES)) * is_chosen[:, None]
+    # The second projection removes the rounding error of the first.
+    for _ in range(2):
+        probes -= design.matrix.T @ solve(design.matrix @ probes) * is_chosen[:, None]
+    return columns[np.mean(probes[columns] ** 2, axis=1) > _LEAST_FREEDOM]
 
 
 def _suspects(operators: list[Operator], columns: Indices) -> tuple[list[Operator], Indices]:
