@@ -291,8 +291,12 @@ class TextColumn:
         return Levels(values, recode.take(codes))
 
     def texts(self, rows: RowSelection) -> list[str]:
-        read = self._reading
-        return [read.texts[code] for code in read.codes[rows].tolist()]
+        if self._from_file or self._notation.absent:
+            texts, codes = self._reading.texts, self._reading.codes
+        else:
+            # They stand as they were given, so nothing needs parsing.
+            texts, codes = self._cells.distinct()
+        return [texts[code] for code in codes[rows].tolist()]
 
     def missing(self) -> Mask:
         if self._measurements is not None:

@@ -6,7 +6,8 @@ case, width, spacing or a final full stop are one only if the user says so.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
@@ -41,6 +42,41 @@ def distinct_levels(levels: Levels, merges: bool) -> Levels:
     return Levels([*values], positions[levels.codes])
 
 
+class KnownLevels(tuple[Label, ...]):
+    """Levels that others are matched to. Each lookup is built once, when it is first needed."""
+
+    @staticmethod
+    def of(labels: Iterable[Label]) -> "KnownLevels":
+        """Return the labels as known levels, with their lookups if they are such already."""
+        return labels if isinstance(labels, KnownLevels) else KnownLevels(labels)
+
+    @cached_property
+    def texts(self) -> frozenset[str]:
+        """The levels that are text."""
+        return frozenset(label for label in self if isinstance(label, str))
+
+    @cached_property
+    def are_texts(self) -> bool:
+        return all(isinstance(label, str) for label in self)
+
+    @cached_property
+    def by_text(self) -> dict[str, int]:
+        return {label_text(label): position for position, label in enumerate(self)}
+
+    @cached_property
+    def _by_key(self) -> dict[Callable[[Label], Label], dict[Label, int]]:
+        return {}
+
+    def by_key(self, key_of: Callable[[Label], Label]) -> dict[Label, int]:
+        """Return the position of the level that has each key, or −1 where several have it."""
+        if key_of not in self._by_key:
+            positions: dict[Label, int] = {}
+            for position, key in enumerate(map(key_of, self)):
+                positions[key] = -1 if key in positions else position
+            self._by_key[key_of] = positions
+        return self._by_key[key_of]
+
+
 def match_levels(levels: Sequence[Label], known: Sequence[Label], merges: bool = False) -> Indices:
     """Return the position in `known` of each level, or -1.
 
@@ -48,15 +84,14 @@ def match_levels(levels: Sequence[Label], known: Sequence[Label], merges: bool =
     or one Unicode text in two spellings), provided that only one known level has it. If it
     `merges`, so does a text that differs in case, width or a final full stop.
     """
-    by_text = {label_text(label): position for position, label in enumerate(known)}
+    known = KnownLevels.of(known)
+    by_text = known.by_text
     positions = np.array([by_text.get(label_text(label), -1) for label in levels], dtype=np.intp)
     for key_of in (_value, _loose_text) if merges else (_value,):
         unmatched = np.flatnonzero(positions < 0).tolist()
         if not unmatched:
             break
-        by_key: dict[Label, int] = {}
-        for position, key in enumerate(map(key_of, known)):
-            by_key[key] = -1 if key in by_key else position
+        by_key = known.by_key(key_of)
         positions[unmatched] = [by_key.get(key_of(levels[i]), -1) for i in unmatched]
     return positions
 

@@ -35,6 +35,7 @@ from convexlearn.data.faults import (
     read_as,
 )
 from convexlearn.data.labels import (
+    KnownLevels,
     Label,
     Levels,
     composed,
@@ -274,7 +275,8 @@ class Table:
 
     def match(self, name: str, known: Sequence[Label]) -> tuple[Indices, list[Label]]:
         """Return each row's position among `known`, or −1, and the levels that are not there."""
-        levels = self.levels(name, as_written=all(isinstance(label, str) for label in known))
+        known = KnownLevels.of(known)
+        levels = self.levels(name, as_written=known.are_texts)
         positions = match_levels(levels.values, known, bool(self.meanings.merge_levels))
         unseen = [levels.values[i] for i in np.flatnonzero(positions < 0)]
         if unseen:

@@ -1,6 +1,7 @@
 """Features of the items of a structure: a word's form, and what the neighbours have."""
 
 import re
+from functools import lru_cache
 from itertools import product
 from typing import Annotated, Any, Literal
 
@@ -36,6 +37,23 @@ def _case(text: str) -> str:
     return "upper" if text.isupper() else "other"
 
 
+# A few thousand words make up most of any text.
+@lru_cache(maxsize=2**13)
+def _traits(
+    text: str, word: bool, case: bool, prefixes: int, suffixes: int, shape: bool
+) -> tuple[str, ...]:
+    """Return the names of the features that a word has, under the parameters of a `Token`."""
+    lower = text.lower()
+    traits = [f"word={lower}"] if word else []
+    traits += [f"prefix={lower[:k]}" for k in range(1, min(prefixes, len(lower)) + 1)]
+    traits += [f"suffix={lower[-k:]}" for k in range(1, min(suffixes, len(lower)) + 1)]
+    if case:
+        traits.append(f"case={_case(text)}")
+    if shape:
+        traits.append("shape=" + _REPEATED.sub("", "".join(map(_character_shape, text))))
+    return tuple(traits)
+
+
 class Token(Counting):
     """For a column of words: the `word` in lower case, its `case`, its `prefixes` and `suffixes` up
     to these lengths, and its `shape`, such as Xx-d; each where at least `min_rows` training rows
@@ -49,20 +67,6 @@ class Token(Counting):
     shape: bool = True
     min_rows: Annotated[Count, Field(ge=1)] = 1
 
-    def _traits(self, text: str) -> list[str]:
-        """Return the names of the features that a word has."""
-        lower = text.lower()
-        traits = ["word=" + lower] if self.word else []
-        for k in range(1, min(self.prefixes, len(lower)) + 1):
-            traits.append("prefix=" + lower[:k])
-        for k in range(1, min(self.suffixes, len(lower)) + 1):
-            traits.append("suffix=" + lower[-k:])
-        if self.case:
-            traits.append("case=" + _case(text))
-        if self.shape:
-            traits.append("shape=" + _REPEATED.sub("", "".join(map(_character_shape, text))))
-        return traits
-
     def _counts(self, texts: list[str], vocabulary: dict[str, int], grow: bool) -> SparseMatrix:
         """Return whether each word has each trait, working on each distinct word once."""
         from scipy import sparse
@@ -71,7 +75,9 @@ class Token(Counting):
         codes = [distinct.setdefault(text, len(distinct)) for text in texts]
         columns: list[int] = []
         ends = [0]
-        for traits in map(self._traits, distinct):
+        parameters = self.word, self.case, self.prefixes, self.suffixes, self.shape
+        for text in distinct:
+            traits = _traits(text, *parameters)
             if grow:
                 known = [vocabulary.setdefault(trait, len(vocabulary)) for trait in traits]
             else:

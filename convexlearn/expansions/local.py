@@ -14,7 +14,7 @@ from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Expansion, Feature, FitContext, State, Width, numbered
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import AnyKernel, Kernel, Points
-from convexlearn.kernels.distances import gaussian, total_variance
+from convexlearn.kernels.distances import GaussianCentres, gaussian, total_variance
 from convexlearn.kernels.numeric import RBFKernel
 
 _LLOYD_STEPS = 10
@@ -94,7 +94,7 @@ class RBF(Expansion):
         return numbered("rbf", state["centres"].shape[0], inputs)
 
     def apply(self, X: Any, state: State) -> Array:
-        values = gaussian(X, state["centres"], state["gamma"]).matrix()
+        values = gaussian(X, GaussianCentres.of(state["centres"], state["gamma"])).matrix()
         return np.multiply(values, values > 1e-30, out=values)
 
 

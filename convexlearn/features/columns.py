@@ -16,6 +16,7 @@ from convexlearn.coded_matrix import CodedMatrix, Codes, written_out
 from convexlearn.data import Label, Table, label_text
 from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.faults import MissingValueError
+from convexlearn.data.labels import KnownLevels
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
@@ -106,6 +107,19 @@ class Columns:
         levels = self.levels[column]
         baseline = self.baseline(column)
         return levels if baseline is None else levels[:baseline] + levels[baseline + 1 :]
+
+    @cached_property
+    def _trained(self) -> dict[str, KnownLevels]:
+        """Each category's levels, with the lookups that match new rows to them."""
+        return {column: KnownLevels(levels) for column, levels in self.levels.items()}
+
+    @cached_property
+    def _known(self) -> dict[str, KnownLevels]:
+        """The same, each followed by its listed levels that training lacked."""
+        return self._trained | {
+            column: KnownLevels([*self.levels[column], *(level for level, _ in absent)])
+            for column, absent in self.absent.items()
+        }
 
     @cached_property
     def _starts(self) -> Indices:
@@ -215,7 +229,7 @@ class Columns:
         column = self.columns[k]
         is_gap = np.zeros(0, bool)
         if column in self.fills:
-            is_gap = without_level(table, column, self.levels[column])
+            is_gap = without_level(table, column, self._trained[column])
         gaps = np.flatnonzero(is_gap)
         if len(gaps):
             rest = np.flatnonzero(~is_gap)
@@ -249,7 +263,7 @@ class Columns:
         """Return each row's position among the levels, or −1, and the levels that have none."""
         levels = self.levels[column]
         absent = self.absent.get(column, [])
-        known, unseen = table.match(column, levels + [level for level, _ in absent])
+        known, unseen = table.match(column, self._known[column])
         for j in np.unique(known[known >= len(levels)]).tolist() if absent else ():
             level, neighbour = absent[j - len(levels)]
             known[known == j] = neighbour

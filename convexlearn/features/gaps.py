@@ -1,11 +1,13 @@
 """What stands in for missing values: weighted means, medians and commonest levels. NaN is a gap."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.data import Label, Table
+from convexlearn.data.labels import KnownLevels
 from convexlearn.data.numerals import MISSING
 
 MissingPolicy: TypeAlias = Literal["error", "drop", "mean", "median", "indicator"]
@@ -78,17 +80,17 @@ def commonest(codes: Indices, weight: Array) -> int:
     return int(np.argmax(totals >= totals.max() * (1 - 1e-12)))
 
 
-def without_level(table: Table, column: str, known: list[Label]) -> Mask:
+def without_level(table: Table, column: str, known: Sequence[Label]) -> Mask:
     """Return which rows of a category are missing.
 
     Among words, NA and the like are missing unless training had them as levels.
     """
-    if not any(isinstance(label, str) for label in known):
+    levels = KnownLevels.of(known).texts
+    if not levels:
         return table.missing(column)
     texts = table.texts(column)
-    marks = {text for text in set(texts).difference(known) if text.strip().lower() in MISSING}
+    marks = {text for text in set(texts) - levels if text.strip().lower() in MISSING}
     absent = table.missing(column)
     if not marks and not absent.any():
         return absent
-    levels = set(known)
     return (absent | [text in marks for text in texts]) & [text not in levels for text in texts]

@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, row_squares, total
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, dense, row_squares, total
 from convexlearn.components.base import Component
 from convexlearn.components.values import Names, Positive
 from convexlearn.errors import SpecError
@@ -20,6 +21,8 @@ from convexlearn.kernels.pairs import Inner, Pairs, ScaledPairs, Sum
 
 if TYPE_CHECKING:
     from convexlearn.penalties.selection import KernelSelection
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Points:
     select: Callable[[Sequence[str]], Indices]
     # What each column of `matrix` was divided by; None where none is standardised.
     deviations: Array | None = None
+    # What kernels have worked out from these rows, where they are compared with new ones again and
+    # again, as support vectors are. With None, nothing is kept.
+    memo: dict[Hashable, Any] | None = field(default=None, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,7 +59,16 @@ class Points:
     def take(self, kept: Indices) -> Points:
         """Return the points at these positions."""
         texts = {name: [cells[i] for i in kept.tolist()] for name, cells in self.texts.items()}
-        return replace(self, matrix=self.matrix[kept], texts=texts, rows=self.rows[kept])
+        return replace(self, matrix=self.matrix[kept], texts=texts, rows=self.rows[kept], memo=None)
+
+    def remembered(self, kernel: Kernel, name: str, make: Callable[[], T]) -> T:
+        """Return what `make` works out from these rows for a kernel, from any memo."""
+        if self.memo is None:
+            return make()
+        key = repr(kernel), name
+        if key not in self.memo:
+            self.memo[key] = make()
+        return self.memo[key]
 
 
 class Kernel(Component):
@@ -93,7 +108,10 @@ class Kernel(Component):
         if not self.normalize:
             return pairs if self.scale == 1 else ScaledPairs(pairs, self.scale)
         left_factors = _inverse_root(self.plain_diagonal(left))
-        right_factors = left_factors if right is left else _inverse_root(self.plain_diagonal(right))
+        right_factors = left_factors
+        if right is not left:
+            diagonal = right.remembered(self, "diagonal", lambda: self.plain_diagonal(right))
+            right_factors = _inverse_root(diagonal)
         return ScaledPairs(pairs, self.scale * left_factors, right_factors)
 
     def diagonal(self, points: Points) -> Array:
@@ -184,11 +202,22 @@ class TextKernel(Kernel):
         """Return each cell's value with itself."""
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
-        parts = [self.text_pairs(left.texts[c], right.texts[c]) for c in self.columns or left.texts]
+        parts = [self._column_pairs(left, right, column) for column in self.columns or left.texts]
         return parts[0] if len(parts) == 1 else Sum(parts, parts[0].shape)
+
+    def _column_pairs(self, left: Points, right: Points, column: str) -> Pairs:
+        return self.text_pairs(left.texts[column], right.texts[column])
 
     def plain_diagonal(self, points: Points) -> Array:
         return total(self.text_diagonal(points.texts[c]) for c in self.columns or points.texts)
+
+
+class _Counted(NamedTuple):
+    """How often some texts have each of their parts, and how those parts are numbered."""
+
+    counts: Array | SparseMatrix
+    vocabulary: dict[Hashable, int]
+    codes: dict[Hashable, int]
 
 
 class CountingKernel(TextKernel):
@@ -201,18 +230,39 @@ class CountingKernel(TextKernel):
         `codes` is shared by all the inputs, to give large parts short names.
         """
 
-    def _counts(self, texts: list[str]) -> SparseMatrix:
+    def _counted(self, texts: list[str]) -> _Counted:
         codes: dict[Hashable, int] = {}
-        return count_matrix([self.parts(text, codes) for text in texts], {}, grow=True)
-
-    def text_pairs(self, left: list[str], right: list[str]) -> Pairs:
-        counts = self._counts(left if left is right else left + right)
+        vocabulary: dict[Hashable, int] = {}
+        counts = count_matrix([self.parts(text, codes) for text in texts], vocabulary, grow=True)
         if counts.nnz > 0.1 * np.prod(counts.shape, dtype=float):
             counts = counts.toarray()
-        return Inner(counts[: len(left)], counts[counts.shape[0] - len(right) :])
+        return _Counted(counts, vocabulary, codes)
+
+    def _pairs_with(self, left: list[str], right: _Counted) -> Pairs:
+        """Return the values between texts and counted ones. Parts that those lack add nothing."""
+        codes = right.codes.copy()
+        parts = [self.parts(text, codes) for text in left]
+        counts = count_matrix(parts, right.vocabulary, grow=False)
+        return Inner(
+            dense(counts) if isinstance(right.counts, np.ndarray) else counts, right.counts
+        )
+
+    def text_pairs(self, left: list[str], right: list[str]) -> Pairs:
+        counted = self._counted(right)
+        if left is right:
+            return Inner(counted.counts, counted.counts)
+        return self._pairs_with(left, counted)
+
+    def _column_pairs(self, left: Points, right: Points, column: str) -> Pairs:
+        if right.memo is None:
+            return super()._column_pairs(left, right, column)
+        count = partial(self._counted, right.texts[column])
+        return self._pairs_with(
+            left.texts[column], right.remembered(self, f"counts of {column}", count)
+        )
 
     def text_diagonal(self, texts: list[str]) -> Array:
-        return row_squares(self._counts(texts))
+        return row_squares(self._counted(texts).counts)
 
 
 def count_matrix(

@@ -1,6 +1,6 @@
 """Distances between rows, by matrix products where that loses no digits that count."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,20 +56,39 @@ def exact_distances(left: Any, right: Any, metric: str) -> Pairs:
     return Computed((left.shape[0], right.shape[0]), block)
 
 
-def gaussian(left: Any, right: Any, gamma: float) -> Pairs:
-    """Return the values exp(−γ‖x − x′‖²) between the rows of two matrices."""
-    a, b = in_same_format(left, right)
-    is_dense = isinstance(b, np.ndarray)
-    if is_dense and len(b):
-        centre = b.mean(axis=0)
-        a = a - centre
-        b = b - centre
-    squares_a = gamma * row_squares(a)
-    squares_b = gamma * row_squares(b)
+class GaussianCentres(NamedTuple):
+    """The right rows of a Gaussian kernel, ready for products with any left ones."""
+
+    given: Any
+    gamma: float
+    # Dense rows are taken less their mean. With two more columns, a product is the whole exponent.
+    mean: Array | None
+    matrix: Any
+    # γ‖x′‖² for each row.
+    squares: Array
+
+    @staticmethod
+    def of(given: Any, gamma: float) -> "GaussianCentres":
+        _, matrix = in_same_format(given, given)
+        if not isinstance(matrix, np.ndarray):
+            return GaussianCentres(given, gamma, None, matrix, gamma * row_squares(matrix))
+        mean = matrix.mean(axis=0) if len(matrix) else np.zeros(matrix.shape[1])
+        matrix = matrix - mean
+        squares = gamma * row_squares(matrix)
+        matrix = np.column_stack([matrix, np.ones(len(matrix)), -squares])
+        return GaussianCentres(given, gamma, mean, matrix, squares)
+
+
+def gaussian(left: Any, centres: GaussianCentres) -> Pairs:
+    """Return the values exp(−γ‖x − x′‖²) between the rows of a matrix and the centres."""
+    right, gamma, mean, b, squares_b = centres
+    is_dense = mean is not None
+    a, _ = in_same_format(left, b)
     if is_dense:
-        # With two more columns the product is the whole exponent.
+        a = a - mean
+    squares_a = gamma * row_squares(a)
+    if is_dense:
         a = np.column_stack([2 * gamma * a, -squares_a, np.ones(len(a))])
-        b = np.column_stack([b, np.ones(len(b)), -squares_b])
     inner = Inner(a, b)
     is_far = squares_b > _LARGEST_TERM
     exact = exact_distances(left, right, "sqeuclidean") if is_far.any() else None

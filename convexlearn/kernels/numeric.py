@@ -11,7 +11,13 @@ from pydantic import Field
 from convexlearn.arrays import Array, Entrywise, Indices, dense, row_squares
 from convexlearn.components.values import Count, NonNegative, Positive
 from convexlearn.kernels.base import Kernel, Points
-from convexlearn.kernels.distances import exact_distances, gaussian, in_same_format, total_variance
+from convexlearn.kernels.distances import (
+    GaussianCentres,
+    exact_distances,
+    gaussian,
+    in_same_format,
+    total_variance,
+)
 from convexlearn.kernels.pairs import Inner, Pairs, mapped
 
 
@@ -108,7 +114,11 @@ class RBFKernel(_Stationary):
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
         assert self.gamma is not None
-        return gaussian(left.numbers(self.columns), right.numbers(self.columns), self.gamma)
+        gamma = self.gamma
+        centres = right.remembered(
+            self, "centres", lambda: GaussianCentres.of(right.numbers(self.columns), gamma)
+        )
+        return gaussian(left.numbers(self.columns), centres)
 
     def plain_formula(self) -> str:
         return f"exp(−{self.gamma:g}·‖x − x′‖²)"
@@ -204,7 +214,11 @@ class PeriodicKernel(_Stationary):
             angles = dense(points.numbers(self.columns)) % periods * (2 * np.pi / periods)
             return np.hstack([np.cos(angles), np.sin(angles)])
 
-        return gaussian(on_circles(left), on_circles(right), 0.5 / self.length_scale**2)
+        gamma = 0.5 / self.length_scale**2
+        centres = right.remembered(
+            self, "centres", lambda: GaussianCentres.of(on_circles(right), gamma)
+        )
+        return gaussian(on_circles(left), centres)
 
     def plain_formula(self) -> str:
         return f"exp(−2·sin²(π(x − x′)/{self.period:g})/{self.length_scale:g}²)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,9 +57,13 @@ class KernelExpansion:
             return self.kernel.mixed(self.weights)
         return self.kernel
 
+    @cached_property
+    def _support_with_memo(self) -> Points:
+        return replace(self.support, memo={})
+
     def pairs(self, points: Points) -> Pairs:
         """Return the kernel's values between these points and the support vectors."""
-        return self.mixed.pairs(points, self.support)
+        return self.mixed.pairs(points, self._support_with_memo)
 
     def state(self) -> dict[str, Any]:
         """Return it as plain data and arrays, for the model file."""

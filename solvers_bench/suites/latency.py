@@ -21,8 +21,8 @@ from solvers_bench.problems.datasets import MissingDataError, locate, read_lines
 from solvers_bench.suites.cases import CHUNKING_FEATURES, word_blocks
 
 _TRAINING_EXAMPLES = 2000
-_TIMED_EXAMPLES = 200
-_TURNS = 3
+_TIMED_EXAMPLES = 500
+_TURNS = 5
 _CATEGORIES = ["cut", "color", "clarity"]
 _NUMBERS = ["carat", "depth", "table"]
 
@@ -170,8 +170,10 @@ _JOBS = {
 }
 
 
-def _median_seconds(served: _Served) -> float:
-    return statistics.median(timed(partial(served.predict, each))[0] for each in served.examples)
+def _median_seconds(served: _Served, turn: int) -> float:
+    """Time a turn's share of the examples. None comes twice, so no cache has seen it."""
+    examples = served.examples[turn::_TURNS]
+    return statistics.median(timed(partial(served.predict, each))[0] for each in examples)
 
 
 def _row(job: _Job, folder: Path | None, n_training: int) -> dict[str, str]:
@@ -180,12 +182,12 @@ def _row(job: _Job, folder: Path | None, n_training: int) -> dict[str, str]:
         examples = job.read(folder)
     except MissingDataError as error:
         return {"convexlearn": str(error)}
-    later = examples[-min(_TIMED_EXAMPLES, n_training) :]
+    later = examples[-min(_TIMED_EXAMPLES, len(examples) // 2) :]
     training = examples[: -len(later)][:n_training]
     has_peer = machine.version(job.peer) is not None
     servers = [job.ours, job.theirs] if has_peer else [job.ours]
     models = [serve(training, later) for serve in servers]
-    turns = [list(map(_median_seconds, models)) for _ in range(_TURNS)]
+    turns = [[_median_seconds(model, turn) for model in models] for turn in range(_TURNS)]
     ours, *theirs = map(statistics.median, zip(*turns, strict=True))
     row = {"convexlearn": duration(ours), "peer": f"missing {job.peer}"}
     if has_peer:
