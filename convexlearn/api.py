@@ -439,4 +439,4 @@ def _trace_path(task: CompiledTask, grid: StrengthGrid) -> RegularizationPath:
 
     traced = trace(task, grid, keep_after=_KEEP_AFTER)
     _warn(traced.warnings, stacklevel=3)
-    return RegularizationPath(traced.strengths, traced.records)
+    return RegularizationPath(traced.strengths, traced.models)

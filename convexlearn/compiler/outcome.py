@@ -44,9 +44,14 @@ class SolveResult:
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
     """Return one vector of duals for each key of the spec, whatever the cut into row blocks."""
+    return joined_by_origin([term.origin for term in problem.terms], duals)
+
+
+def joined_by_origin(origins: list[str], duals: list[Array]) -> dict[str, Array]:
+    """Return the duals of terms with these origins, as one vector for each origin."""
     parts: dict[str, list[Array]] = {}
-    for term, alpha in zip(problem.terms, duals, strict=True):
-        parts.setdefault(term.origin, []).append(alpha)
+    for origin, alpha in zip(origins, duals, strict=True):
+        parts.setdefault(origin, []).append(alpha)
     return {
         origin: np.concatenate(vectors) if len(vectors) > 1 else vectors[0]
         for origin, vectors in parts.items()

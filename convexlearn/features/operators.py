@@ -142,6 +142,14 @@ class Explicit(Operator):
     @abstractmethod
     def _adjoint(self, alpha: Array) -> Array: ...
 
+    def apply_many(self, W: Array, used: Indices) -> Array:
+        """Return Aw for each row w of W, which is zero outside the columns `used`."""
+        return np.array([self.apply(w) for w in W])
+
+    def adjoint_many(self, alphas: Array) -> Array:
+        """Return A'α for each row α."""
+        return np.array([self._adjoint(alpha) for alpha in alphas])
+
     @abstractmethod
     def outer(self, e: Array) -> Array:
         """Return A·diag(e)·A', for e ≥ 0."""
@@ -211,6 +219,14 @@ class Dense(Explicit):
 
     def _adjoint(self, alpha: Array) -> Array:
         return parallel.product(alpha, self.matrix)
+
+    def apply_many(self, W: Array, used: Indices) -> Array:
+        if self.matrix.flags.f_contiguous and 3 * len(used) < self.shape[1]:
+            return parallel.product(W[:, used], self.matrix.T[used])
+        return parallel.product(W, self.matrix.T)
+
+    def adjoint_many(self, alphas: Array) -> Array:
+        return parallel.product(alphas, self.matrix)
 
     def apply(self, w: Array) -> Array:
         if self.matrix.flags.f_contiguous and (used := self._few_nonzeros(w)) is not None:
@@ -455,6 +471,14 @@ class Sparse(Explicit):
 
     def _adjoint(self, alpha: Array) -> Array:
         return self._transpose @ alpha
+
+    def apply_many(self, W: Array, used: Indices) -> Array:
+        if self._by_column is not None and 3 * len(used) < self.shape[1]:
+            return np.ascontiguousarray((self._by_column[:, used] @ W.T[used]).T)
+        return np.ascontiguousarray((self._stored @ W.T).T)
+
+    def adjoint_many(self, alphas: Array) -> Array:
+        return np.ascontiguousarray((self._transpose @ alphas.T).T)
 
     def apply(self, w: Array) -> Array:
         used = self._few_nonzeros(w)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
@@ -13,14 +13,22 @@ from convexlearn.fitted.model import Model
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
 
+if TYPE_CHECKING:
+    from convexlearn.tuning.path_models import PathModel
+
 
 class RegularizationPath:
     """A fit for each strength, from the strongest down. `path[i]` is an ordinary `Model`."""
 
-    def __init__(self, strengths: list[float], states: list[ModelState]) -> None:
-        self._states = states
+    def __init__(self, strengths: list[float], models: "list[PathModel]") -> None:
+        self._models = models
         self.strengths: Array = np.array(strengths)
-        self.results: list[Result] = [state.result for state in states]
+        self.results: list[Result] = [model.result for model in models]
+
+    @cached_property
+    def _states(self) -> list[ModelState]:
+        """The models, some of them without their duals."""
+        return [model.summary() for model in self._models]
 
     @cached_property
     def coefs(self) -> Any:
@@ -41,13 +49,13 @@ class RegularizationPath:
         return np.array([Model(state).intercept for state in self._states])
 
     def __len__(self) -> int:
-        return len(self._states)
+        return len(self._models)
 
     def __getitem__(self, index: SupportsIndex) -> Model:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"The path has {len(self):,} points, and none at {position}.")
-        state = self._states[position]
+        state = self._models[position].whole()
         # A caller may change a model's coefficients, which must not change the path.
         return Model(replace(state, predictor=state.predictor.copied()))
 

@@ -8,6 +8,7 @@ of its features, and has no bounds. G is the loss's gradient, in the shape of W.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -215,7 +216,7 @@ def _gathered(problem: Problem) -> Groupwise | str:
 
 
 def penalty_duals(
-    problem: Problem, w: Array, gradient: Array, is_w_exact: bool = True
+    penalties: Sequence[Term], w: Array, gradient: Array, is_w_exact: bool = True
 ) -> list[Array]:
     """Return duals for penalties of this shape that cancel the loss's gradient, if they can.
 
@@ -231,7 +232,7 @@ def penalty_duals(
 
     duals = {}
     remainder = -gradient
-    for term in sorted(problem.penalties, key=rank):
+    for term in sorted(penalties, key=rank):
         function = term.function
         operator = term.operator
         z = term.operator.apply(w)
@@ -250,6 +251,6 @@ def penalty_duals(
         elif isinstance(function, Piecewise):
             alpha *= np.any([piece.residual(z) >= 0 for piece in function.pieces], axis=0)
         duals[term] = alpha
-        if len(duals) < len(problem.penalties):
+        if len(duals) < len(penalties):
             remainder = remainder - operator.adjoint(alpha)
-    return [duals[term] for term in problem.penalties]
+    return [duals[term] for term in penalties]

@@ -21,11 +21,8 @@ from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec
 from convexlearn.tuning.folds import Fold
 from convexlearn.tuning.path import points
-from convexlearn.tuning.quick_path import QuickPath, has_quick_path
+from convexlearn.tuning.quick_path import QuickPath
 from convexlearn.tuning.scoring import Scorer
-
-# This many strengths share one product with the held-out rows.
-_STRENGTHS_AT_ONCE = 25
 
 
 def without_unseen_classes(task: CompiledTask, fold: Fold) -> Fold:
@@ -110,32 +107,34 @@ class FoldFits:
         for point in points(task, index, remaining, self._budget, self._start):
             self._score(point.task, point.outcome)
             on_scored()
+        self._start = None
         if self.keeps_task:
-            is_finite = math.isfinite(point.outcome.certificate.objective)
             self._task = point.task
-            self._start = point.outcome.start if is_finite else None
+            if math.isfinite(point.outcome.certificate.objective):
+                self._start = point.outcome.start
 
     def _follow_quick_path(
         self, task: CompiledTask, index: int, strengths: list[float], on_scored: Callable[[], None]
     ) -> list[float]:
         """Score as many strengths as a quick path can, and return those left to the solvers."""
-        if self._task is None and not self._has_lost_quick_path and has_quick_path(task):
-            self._quick = QuickPath(task, index, self._budget)
         quick = self._quick
-        remaining = strengths.copy()
-        while quick is not None and remaining and not self._budget.spent:
-            batch = remaining[:_STRENGTHS_AT_ONCE]
-            held_out_scores = quick.scores(batch)
-            for scores in held_out_scores:
-                self.scores.append(self.scorer.of_scores(task, scores))
+        if self._task is None and not self._has_lost_quick_path:
+            quick = QuickPath.of(task, index, self._budget)
+        if quick is None:
+            return strengths
+        n_done = 0
+        for batch in quick.batches(strengths, is_returned=False):
+            for score in self.scorer.of_many(quick.task, quick.held_out_scores(batch)):
+                self.scores.append(score)
                 on_scored()
-            del remaining[: len(held_out_scores)]
-            if len(held_out_scores) < len(batch):
-                quick = None
-                self._has_lost_quick_path = True
+            n_done += len(batch.W)
+        if n_done < len(strengths) and not self._budget.spent:
+            self._start = quick.start()
+            self._has_lost_quick_path = True
+            quick = None
         self._task = task if self.keeps_task else None
         self._quick = quick if self.keeps_task else None
-        return [] if self._budget.spent else remaining
+        return [] if self._budget.spent else strengths[n_done:]
 
     def _compile(self, index: int | None, strength: float) -> CompiledTask:
         spec = self.spec if index is None else with_strength(self.spec, index, strength)

@@ -15,13 +15,15 @@ from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import SpecError
 from convexlearn.evaluation.measures import measured
 from convexlearn.memory import shortage
-from convexlearn.model.result import Status
+from convexlearn.model.result import Result, Status
 from convexlearn.model.state import ModelState
 from convexlearn.progress import FitCounter, Listener
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec, error_in, require_settled
 from convexlearn.spec.tuning import choices_of, settled
+from convexlearn.tuning.path_models import PathModel, SolvedModel, quick_models
+from convexlearn.tuning.quick_path import QuickPath
 from convexlearn.tuning.strengths import StrengthGrid
 
 # Exactly at the threshold, rounding would decide whether a coefficient is zero.
@@ -82,11 +84,16 @@ class TracedPath(NamedTuple):
     """The models of a path, from the strongest regularizer to the weakest."""
 
     strengths: list[float]
-    records: list[ModelState]
+    models: list[PathModel]
     # Each once, for the whole path.
     warnings: list[str]
     # The worst of its points', and "limit" if some are missing.
     status: Status
+
+    @property
+    def records(self) -> list[ModelState]:
+        """The models, some of them without their duals."""
+        return [model.summary() for model in self.models]
 
 
 def trace(
@@ -107,8 +114,6 @@ def trace(
         raise error_in(task.spec, message, "regularizer", grid.index)
     _require_memory(task, grid.count if grid.strengths is None else len(grid.strengths))
     budget = Budget(task.spec.solve.time_limit, listener)
-    records: list[ModelState] = []
-    products: list[Array | None] = []
     with solve_conditions(task, budget, keep_after):
         strengths = grid.strengths
         start = None
@@ -116,28 +121,56 @@ def trace(
             largest = lambda_max(task, grid.index, budget)
             strengths = grid.below(largest.strength, _default_ratio(task, grid.index, largest))
             start = largest.start
-        for point_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
-            # The weakest penalty leaves the most undetermined, and the check is not cheap.
-            if len(records) + 1 == len(strengths):
-                outcome = with_caveats(point_task, outcome)
-            records.append(model_state_of(point_task, outcome, budget, seconds))
-            products.append(outcome.products)
-            if on_point is not None:
-                on_point(len(records), len(strengths))
-        records = list(_with_metrics(task, records, products))
-    is_cut_short = len(records) < len(strengths)
-    warnings = _merged_warnings(strengths[: len(records)], records)
+        models = _models(task, grid.index, strengths, budget, start, on_point or (lambda *_: None))
+    results = [model.result for model in models]
+    is_cut_short = len(models) < len(strengths)
+    warnings = _merged_warnings(strengths[: len(models)], results)
     if is_cut_short:
         stop = "Interrupted" if budget.interrupted else "Stopped at the time limit"
-        warnings.append(f"{stop}: the path has {len(records):,} of its {len(strengths):,} points.")
+        warnings.append(f"{stop}: the path has {len(models):,} of its {len(strengths):,} points.")
     if task.spec.uncertainty is not None:
         warnings.append("A path's models have no `uncertainty`. For that, solve at one strength.")
-    status = "limit" if is_cut_short else _worst_status(records)
-    return TracedPath(strengths[: len(records)], records, warnings, status)
+    status = "limit" if is_cut_short else _worst_status(results)
+    return TracedPath(strengths[: len(models)], models, warnings, status)
 
 
-def _worst_status(records: list[ModelState]) -> Status:
-    statuses = {record.result.status for record in records}
+def _models(
+    task: CompiledTask,
+    index: int,
+    strengths: list[float],
+    budget: Budget,
+    start: WarmStart[Any] | None,
+    on_point: FitCounter,
+) -> list[PathModel]:
+    """Return the models: a quick path's as far as that goes, and then those of single solves."""
+    models: list[PathModel] = []
+    quick = QuickPath.of(task, index, budget)
+    for batch in quick_models(quick, strengths, budget) if quick else ():
+        was_interrupted = budget.interrupted
+        for model in batch:
+            models.append(model)
+            on_point(len(models), len(strengths))
+            if budget.interrupted and not was_interrupted:
+                break
+    if len(models) == len(strengths) or (models and budget.spent):
+        return models
+    start = (quick and quick.start()) or start
+    records: list[ModelState] = []
+    products = []
+    for point in points(task, index, strengths[len(models) :], budget, start):
+        outcome = point.outcome
+        n_done = len(models) + len(records) + 1
+        # The weakest penalty leaves the most undetermined, and the check is not cheap.
+        if n_done == len(strengths):
+            outcome = with_caveats(point.task, outcome)
+        records.append(model_state_of(point.task, outcome, budget, point.seconds))
+        products.append(outcome.products)
+        on_point(n_done, len(strengths))
+    return [*models, *map(SolvedModel, _with_metrics(task, records, products))]
+
+
+def _worst_status(results: list[Result]) -> Status:
+    statuses = {result.status for result in results}
     if "limit" in statuses:
         return "limit"
     return "inaccurate" if "inaccurate" in statuses else "optimal"
@@ -201,12 +234,11 @@ def _with_metrics(
             yield measured(task, record, of_point)
 
 
-def _merged_warnings(strengths: list[float], records: list[ModelState]) -> list[str]:
+def _merged_warnings(strengths: list[float], results: list[Result]) -> list[str]:
     """Return the warnings that all points share, then those of one point for each status.
 
     That is the first point with more to say. The others' differ only in their figures.
     """
-    results = [record.result for record in records]
     common = [each for each in results[0].warnings if all(each in r.warnings for r in results)]
     merged = list(common)
     for status in ("optimal", "inaccurate", "limit"):

@@ -1,60 +1,83 @@
-"""A fold's path on few columns, where proving each point would cost many times its fit."""
+"""A task's path in batches of points, where a smooth loss and simple penalties allow that."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.errors import dotted
-from convexlearn.problem.groupwise import Groupwise, groupwise
+from convexlearn.families.linear.family import LinearStart
+from convexlearn.problem.penalty_path import PenaltyPath
+from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.coordinate.path_follower import PathFollower, can_follow
-
-# At this fraction of its first strength, a regularizer has no say in how columns are scaled.
-_WEAK = 1e-20
+from convexlearn.solvers.path_search import SOLVER, PathSearch, ProvedPoints, searchable_path
 
 
-def has_quick_path(task: CompiledTask) -> bool:
-    """Return whether a quick path can follow this task, and the spec leaves the route open."""
+def quick_penalties(task: CompiledTask, index: int) -> PenaltyPath | None:
+    """Return a regularizer's path if a quick path can follow it, and the spec leaves that open."""
     options = task.spec.solve
-    is_open = options.named_solver is None and options.form == "auto"
+    is_open = options.named_solver in (None, SOLVER) and options.form == "auto"
     is_plain = task.schema.kind == "single" and task.spec.kernel is None
-    return is_open and is_plain and task.explicit is not None and can_follow(task.problem)
+    if not (is_open and is_plain) or task.explicit is None or task.features.have_mixed_kinks.any():
+        return None
+    return searchable_path(task.explicit.problem, dotted(("regularizer", index)))
 
 
 class QuickPath:
-    """Follows one regularizer's path with no certificates, to score a fold's held-out rows."""
+    """Follows one regularizer's path, and proves each point."""
 
-    def __init__(self, task: CompiledTask, index: int, budget: Budget) -> None:
-        # Columns that were shrunk to suit a strong penalty would seem settled under a weak one.
-        task = task.with_strength(index, _WEAK * task.spec.regularizer[index].strength)
+    def __init__(self, task: ExplicitTask, index: int, path: PenaltyPath, budget: Budget) -> None:
         self.task = task
-        self._strength = task.spec.regularizer[index].strength
-        problem = task.problem
-        origin = dotted(("regularizer", index))
-        varied_terms = tuple(term for term in problem.penalties if term.origin == origin)
-        fixed_terms = tuple(term for term in problem.penalties if term.origin != origin)
-        varied = groupwise(replace(problem, penalties=varied_terms))
-        fixed = groupwise(replace(problem, penalties=fixed_terms))
-        assert isinstance(varied, Groupwise) and isinstance(fixed, Groupwise)
-        self._varied = varied
-        self._fixed = fixed
-        self._follower = PathFollower(problem, task.spec.solve.tolerance, budget)
+        self.index = index
+        self._search = PathSearch(task.problem, path, task.spec.solve.tolerance, budget)
+        self._latest: ProvedPoints | None = None
 
-    def scores(self, strengths: list[float]) -> list[Array]:
-        """Return the held-out rows' linear scores at each strength, until the path is lost."""
-        fits = []
-        for factor in np.divide(strengths, self._strength):
-            l1 = self._fixed.l1 + factor * self._varied.l1
-            l2 = self._fixed.l2 + factor * self._varied.l2
-            w = self._follower.follow(replace(self._fixed, l1=l1, l2=l2))
-            if w is None:
-                break
-            fits.append(self.task.coordinates.to_user(w))
-        if not fits:
-            return []
-        coefs, intercepts = zip(*fits, strict=True)
+    @classmethod
+    def of(cls, task: CompiledTask, index: int, budget: Budget) -> QuickPath | None:
+        """Return the quick path of a regularizer, or None if it has none."""
+        path = quick_penalties(task, index)
+        if path is None or task.explicit is None:
+            return None
+        return cls(task.explicit, index, path, budget)
+
+    def batches(self, strengths: Sequence[float], is_returned: bool) -> Iterator[ProvedPoints]:
+        """Yield the fits at these falling strengths, until the budget is spent or a proof fails.
+
+        If they are to be returned to the user, they are judged as that will round them.
+        """
+        task = self.task
+        factors = np.divide(strengths, task.spec.regularizer[self.index].strength)
+        for batch in self._search.proved(factors, self._as_returned if is_returned else None):
+            self._latest = batch
+            yield batch
+
+    def _as_returned(self, w: Array) -> Array:
+        coordinates = self.task.coordinates
+        return coordinates.from_user(*coordinates.to_user(w))
+
+    def training_scores(self, batch: ProvedPoints) -> Array:
+        """Return the training rows' linear scores, with a row for each point."""
+        task = self.task
+        # The loss sees each score less its anchor.
+        return np.hstack(batch.arguments) + task.spec.loss.anchor(task.samples["train"].y)
+
+    def held_out_scores(self, batch: ProvedPoints) -> Array:
+        """Return the test rows' linear scores, with a row for each point."""
+        coordinates = self.task.coordinates
         rows = self.task.samples["test"]
-        products = rows.inputs.matrix @ np.column_stack(coefs) + np.array(intercepts)
-        return list(np.ascontiguousarray(products.T) + rows.offset)
+        coefs = batch.W[:, : len(coordinates.scale)] / coordinates.scale
+        scores = np.ascontiguousarray((rows.inputs.matrix @ coefs.T).T)
+        if coordinates.has_intercept:
+            intercepts = batch.W[:, -1] + (coordinates.origin - coefs @ coordinates.centre)
+            scores += intercepts[:, None]
+        return scores + rows.offset
+
+    def start(self) -> LinearStart | None:
+        """Return the latest proved point, for another solver to go on from."""
+        if self._latest is None:
+            return None
+        point = Solution(self._latest.W[-1], self._latest.duals[-1].by_term())
+        return LinearStart(point, coordinates=self.task.coordinates)

@@ -74,6 +74,20 @@ class Scorer:
             metrics["loss"] = value / float(np.sum(rows.weight))
         return self._pick(metrics)
 
+    def of_many(self, fold: Task, scores: Array) -> list[float]:
+        """Return `of_scores` for each row of scores, which are those of one output."""
+        # The first settles the metric, and checks that the model has it.
+        first = self.of_scores(fold, scores[0])
+        if self.metric != "mse":
+            return [first, *(self.of_scores(fold, each) for each in scores[1:])]
+        rows = fold.samples["test"]
+        errors = (
+            np.reshape([fold.spec.loss.mean(each) for each in scores[1:]], (-1, len(rows.y)))
+            - rows.y
+        )
+        means = errors**2 @ (rows.weight / rows.weight.sum())
+        return [first, *np.where(np.isfinite(means), means, math.nan).tolist()]
+
     def _pick(self, metrics: dict[str, float | None]) -> float:
         self.metric = self.metric or self._default_metric(list(metrics))
         if self.metric not in metrics:

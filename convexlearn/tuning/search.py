@@ -20,7 +20,6 @@ from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.components.values import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
 from convexlearn.families.compiling import recompiled
-from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.memory import shortage
 from convexlearn.model.result import Tuning
 from convexlearn.progress import FitCounter
@@ -40,7 +39,6 @@ from convexlearn.tuning.curve import (
 from convexlearn.tuning.fold_fits import FoldFits, without_unseen_classes
 from convexlearn.tuning.folds import Fold, make_folds
 from convexlearn.tuning.grid import ScoredCandidate, SearchGrid
-from convexlearn.tuning.quick_path import has_quick_path
 from convexlearn.tuning.scoring import Scorer
 
 if TYPE_CHECKING:
@@ -119,11 +117,7 @@ def _default_jobs(task: CompiledTask, n_folds: int, has_user_code: bool) -> int 
     # A user's functions and an outside solver may not be safe on threads.
     if has_user_code or task.spec.solve.named_solver is not None:
         return 1
-    least_size = _LEAST_PARALLEL
-    # A quick path on a sum of squares leaves the rows alone, so it is mostly Python too.
-    if has_quick_path(task) and as_quadratic(task.problem.loss) is not None:
-        least_size *= 50
-    if _data_size(task) < least_size:
+    if _data_size(task) < _LEAST_PARALLEL:
         return 1
     return 1 if shortage(task.bytes_for_outputs() * min(blas_threads.allowed(), n_folds)) else None
 

@@ -84,7 +84,7 @@ def test_a_near_miss_is_left_to_the_solver_until_it_has_no_more(monkeypatch):
     )
 
     def is_proved(*points):
-        route = SOLVERS["coordinate_descent"].warmed(None)
+        route = type(SOLVERS["coordinate_descent"])()
         route.solutions = lambda *_: iter(points)
         return search(BareProblem(task.problem), [route], 1e-7, Budget()).is_proved
 
@@ -105,5 +105,8 @@ def test_bounds_alone_are_certified_where_conjugate_gradients_fail(monkeypatch):
     # Another solver's answer, which is right to eight digits.
     w = w * task.coordinates.scale * (1 + 1e-8 * np.random.default_rng(0).normal(size=600))
     slopes = problem.loss.derivatives(problem.blocks[0].at(w))[0]
-    duals = [slopes, *penalty_duals(problem, w, problem.blocks[0].operator.adjoint(slopes))]
+    duals = [
+        slopes,
+        *penalty_duals(problem.penalties, w, problem.blocks[0].operator.adjoint(slopes)),
+    ]
     assert certify(problem, Solution(w, duals), 1e-6).proves(1e-6)

@@ -83,7 +83,7 @@ def test_logistic_regression_chooses_as_scikit_learn_does(metric, theirs):
     ],
     ids=["l1", "l2", "bounded"],
 )
-def test_unproved_fits_score_as_proved_ones_do(loss, more):
+def test_a_quick_path_scores_as_single_solves_do(loss, more):
     X, y = regression(150, 6)
     y = {"logistic": y > 0, "poisson": np.round(np.exp(y / 3))}.get(loss, y)
     spec, weight = {"loss": loss, "tune": {"folds": 2}, **more}, 1 + np.arange(150) % 3
@@ -91,7 +91,7 @@ def test_unproved_fits_score_as_proved_ones_do(loss, more):
         cl.solve(spec | {"solve": {"form": form}}, X * np.geomspace(1, 50, 6), y, weight=weight)
         for form in ("auto", "primal")
     )
-    assert means(quick) == pytest.approx(means(proved), rel=5e-4) and means(quick) != means(proved)
+    assert means(quick) == pytest.approx(means(proved), rel=5e-4)
 
 
 def test_features_are_fitted_in_each_fold():

@@ -38,7 +38,7 @@ from convexlearn.families.linear.diagnosis.warnings import (
     unresolved_warnings,
 )
 from convexlearn.families.linear.predictor import LinearPredictor
-from convexlearn.families.linear.strengths import at_strength, with_penalties
+from convexlearn.families.linear.strengths import at_strength
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
@@ -52,6 +52,7 @@ from convexlearn.problem.custom import (
     has_negative,
     with_cone_multipliers,
 )
+from convexlearn.problem.penalty_path import with_penalties
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers import preferences
 from convexlearn.solvers.attempts import ExplicitSearch, first_attempt, prepare

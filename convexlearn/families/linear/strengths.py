@@ -3,43 +3,19 @@
 The problems share their blocks and operators, and all that solvers have kept on those.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 import numpy as np
 
 from convexlearn.compiler.family import ExplicitTask
 from convexlearn.compiler.formulation import penalty_parts
 from convexlearn.compiler.named_coefficients import NamedCoefficients
 from convexlearn.errors import dotted
-from convexlearn.functions.base import Function
-from convexlearn.functions.of_norm import OfNorm
-from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.balance import initial_scale
-from convexlearn.problem.terms import Problem, Term
+from convexlearn.problem.penalty_path import times, with_functions, with_penalties
+from convexlearn.problem.terms import Problem
 from convexlearn.spec.spec import Spec
 
 # Columns are scaled to suit the penalties. That is done anew once it is off by this factor.
 _DRIFT = 256.0
-# What a problem has worked out from its operators alone.
-_SAME_AT_ANY_STRENGTH = ("free_columns", "coupling_rows", "units", "n_rows", "memo")
-
-
-def with_penalties(problem: Problem, penalties: tuple[Term, ...]) -> Problem:
-    """Return the problem with other penalties, which have the operators that its own have."""
-    twin = replace(problem, penalties=penalties)
-    known = vars(problem)
-    vars(twin).update((name, known[name]) for name in _SAME_AT_ANY_STRENGTH if name in known)
-    return twin
-
-
-def times(function: Function, factor: float) -> Function | None:
-    """Return a multiple of a function, or None if it must be built anew from its component."""
-    if isinstance(function, Piecewise):
-        return Piecewise(*function.pieces, weight=factor)
-    if isinstance(function, OfNorm):
-        return OfNorm(function.norm, Piecewise(*function.outer.pieces, weight=factor))
-    return None
 
 
 def at_strength(base: ExplicitTask, latest: Problem, index: int, spec: Spec) -> Problem | None:
@@ -67,14 +43,6 @@ def at_strength(base: ExplicitTask, latest: Problem, index: int, spec: Spec) -> 
     needs_shrinking = factor > _DRIFT and initial_scale(restated).max() >= _DRIFT
     is_too_shrunk = factor < 1 / _DRIFT and _has_shrunk_columns(problem)
     return None if needs_shrinking or is_too_shrunk else restated
-
-
-def with_functions(
-    terms: tuple[Term, ...], origin: str, functions: Sequence[Function | None]
-) -> tuple[Term, ...]:
-    """Return the terms, with these functions in turn in those that come from one key."""
-    new = filter(None, functions)
-    return tuple(replace(t, function=next(new)) if t.origin == origin else t for t in terms)
 
 
 def _has_shrunk_columns(problem: Problem) -> bool:

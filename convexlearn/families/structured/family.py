@@ -31,7 +31,6 @@ from convexlearn.families.kernel.spectrum import spread_of_spectrum
 from convexlearn.families.kernel.support import has_support_among, on_all_rows, support_of
 from convexlearn.families.linear.family import on_variables
 from convexlearn.families.linear.predictor import LinearPredictor
-from convexlearn.families.linear.strengths import times, with_functions
 from convexlearn.families.structured import curvature, diagnosis
 from convexlearn.families.structured.certificate import certify_structured
 from convexlearn.families.structured.description import (
@@ -70,6 +69,7 @@ from convexlearn.functions.conic import Need
 from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.state import ModelState
+from convexlearn.problem.penalty_path import times, with_functions
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import Incumbent, WarmStart

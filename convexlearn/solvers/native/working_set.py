@@ -163,7 +163,7 @@ class _Iterate:
         self.features = features = self.penalty.in_runs(np.flatnonzero(self.chosen))
         subproblem = _on_features(self.problem, self.penalty, features)
         w = self.W[:, features].ravel()
-        duals = self.duals + penalty_duals(subproblem, w, self.G[:, features].ravel())
+        duals = self.duals + penalty_duals(subproblem.penalties, w, self.G[:, features].ravel())
         return subproblem, Solution(w, duals) if self.is_warm else None
 
     def adopt(self, solution: Solution, is_exact: bool) -> float:
@@ -181,7 +181,7 @@ class _Iterate:
 
     def solution(self) -> Solution:
         w = self.W.ravel()
-        of_penalties = penalty_duals(self.problem, w, self.G.ravel(), is_w_exact=False)
+        of_penalties = penalty_duals(self.problem.penalties, w, self.G.ravel(), is_w_exact=False)
         return Solution(w, self.duals + of_penalties)
 
 

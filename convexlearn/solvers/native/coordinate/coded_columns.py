@@ -39,7 +39,7 @@ class CodedColumns(WorkingColumns):
         if not np.array_equal(features, self.features):
             self.parts = []
             self._narrowed = []
-            self.in_gram = 0
+            self.gram = None
         self.features = features
         self.overlaps = overlaps
 
@@ -49,6 +49,9 @@ class CodedColumns(WorkingColumns):
     def extend(self, features: Indices) -> None:
         overlaps = np.append(self.overlaps, np.zeros(len(features)))
         self._set(np.append(self.features, features), overlaps)
+
+    def take_first(self, count: int) -> None:
+        self.extend(np.arange(count))
 
     @property
     def n_stored(self) -> int:
@@ -69,16 +72,12 @@ class CodedColumns(WorkingColumns):
         products = parallel.each(lambda design, a: design.adjoint(a[0]), self.designs, by_output)
         return total(products)[None, self.features]
 
-    def centres(self, h: Sequence[Array], has_fixed_curvature: bool) -> tuple[Array, Array]:
-        return super().centres(h, has_fixed_curvature=False)
-
     def squares(self, weights: Array) -> Array:
         ends = np.cumsum([design.shape[0] for design in self.designs])[:-1]
         pairs = zip(self.designs, np.split(weights[0], ends), strict=True)
         return total(design.diagonal(d) for design, d in pairs)[None, self.features]
 
-    def gram(self, h: Sequence[Array], has_fixed_curvature: bool) -> Array:
-        self.in_gram = len(self.features)
+    def gram_rows(self, h: Sequence[Array], first: int) -> Array:
         if 4 * self._width**2 <= self.designs[0].n_stored:
             whole = total(parallel.each(_gram, self.designs, h))
             return whole.take(self.features, 0).take(self.features, 1)

@@ -9,6 +9,7 @@ from convexlearn import blas_threads
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.linear_systems import Solve
+from convexlearn.solvers.native.coordinate.face_factor import JITTER
 
 # Up to this size a face is inverted outright, which needs no scipy.
 SMALL_FACE = 64
@@ -17,19 +18,14 @@ _MOST_HELD = 120
 _BATCH = 24
 
 
-def newton_point(
-    penalty: Groupwise, gram: Array, downdate: Array, X: Array, slope: Array, entering: bool
-) -> Array | None:
+def newton_point(penalty: Groupwise, gram: Array, X: Array, slope: Array) -> Array | None:
     """Return the point after a Newton step on the face, or None if there is no step.
 
-    `slope` is the least subgradient, and the Hessian in each output is gram − downdate·downdate'.
-    An entry that reaches zero or a bound on the way stays there. If `entering`, those that the
-    slope drives off zero or a bound move too.
+    `slope` is the least subgradient, and `gram` the Hessian in each output. An entry that reaches
+    zero or a bound on the way stays there.
     """
     smooth = (penalty.l1 == 0) & (penalty.support(X) | (penalty.weight == 0))
     moving = ((X != 0) | smooth) & (penalty.lower < X) & (penalty.upper > X)
-    if entering:
-        moving |= slope != 0
     if not moving.any():
         return None
     moved = X.copy()
@@ -40,42 +36,38 @@ def newton_point(
         for span in spans:
             face = moving[span]
             if face.any():
-                moved[span][face] = _on_face(penalty, gram, downdate, X[span], slope[span], face)
+                moved[span][face] = _on_face(penalty, gram, X[span], slope[span], face)
     except np.linalg.LinAlgError:
         return None
     return moved
 
 
-def _on_face(
-    penalty: Groupwise, gram: Array, downdate: Array, X: Array, slope: Array, moving: Mask
-) -> Array:
+def _on_face(penalty: Groupwise, gram: Array, X: Array, slope: Array, moving: Mask) -> Array:
     """Return the new values of the `moving` entries of X."""
     outputs, face = np.nonzero(moving)
     hessian = gram[face].take(face, axis=1)
-    downdate = downdate[face]
     x = X[moving]
-    extra = penalty.l2[face] + 1e-11 * hessian.diagonal() + 1e-300
+    extra = penalty.l2[face] + JITTER * hessian.diagonal() + 1e-300
     if len(X) > 1:
-        hessian = (hessian - downdate[:, None] * downdate) * (outputs[:, None] == outputs)
-        downdate = 0 * downdate
+        hessian = hessian * (outputs[:, None] == outputs)
     hessian.flat[:: len(face) + 1] += extra
     if penalty.has_groups:
         _add_groups(hessian, penalty, penalty.lengths(X)[face], x, face)
     slope = slope[moving]
     low = penalty.lower[face]
     high = penalty.upper[face]
-    side = np.where(x == 0, -slope, x) * penalty.l1[face]
+    side = x * penalty.l1[face]
     low = np.where(side > 0, np.maximum(low, 0.0), low)
     high = np.where(side < 0, np.minimum(high, 0.0), high)
-    with _solver(hessian, downdate) as solve:
+    with _solver(hessian) as solve:
         return _within_box(solve, slope, x, low, high)
 
 
 @contextmanager
-def _solver(matrix: Array, downdate: Array) -> Iterator[Solve]:
-    """Yield a solver with matrix − downdate·downdate', for each row of its argument."""
+def _solver(matrix: Array) -> Iterator[Solve]:
+    """Yield a solver with a symmetric matrix, for each row of its argument."""
     if len(matrix) <= SMALL_FACE:
-        inverse = np.linalg.inv(matrix - downdate[:, None] * downdate)
+        inverse = np.linalg.inv(matrix)
         yield lambda rows: rows @ inverse.T
         return
     from scipy.linalg import blas, lapack
@@ -86,8 +78,7 @@ def _solver(matrix: Array, downdate: Array) -> Iterator[Solve]:
         return blas.dtrsv(factor, blas.dtrsv(factor, rows, lower=True), lower=True, trans=1)
 
     with blas_threads.one_thread():
-        matrix = blas.dsyr(-1.0, downdate, lower=True, a=matrix.T, overwrite_a=True)
-        factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
+        factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
         if failed:
             raise np.linalg.LinAlgError("the Hessian is not positive definite")
         yield solve

@@ -1,129 +1,254 @@
-"""Following the minimiser of a smooth loss on few columns, as its `Groupwise` penalties change.
+"""Following the minimiser of a smooth loss in one output, along a `PenaltyPath`.
 
-Proximal Newton steps keep one Hessian for as long as it serves, which for a sum of squares is for
-ever: then no step visits the data. A point is accepted once its step promises less than the
-tolerance. Nothing is proved, so this is for fits that only rank candidates.
+Several strengths are solved on one working set before any feature outside it is looked at. The set
+comes from a strong rule (Tibshirani and others 2012) in which each feature's gradient is
+extrapolated along the path. Nothing here checks the rule: the certificate computes the gradients,
+and a point that it does not prove is solved again with what they show. For a sum of squares, all
+the strengths on one set take one call of the compiled loop, which never visits the data.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, total
-from convexlearn.features.operators import Explicit
-from convexlearn.functions.curvature import Diagonal
-from convexlearn.functions.piecewise import as_quadratic
-from convexlearn.problem.groupwise import Groupwise, groupwise
+from convexlearn.arrays import Array
+from convexlearn.problem.groupwise import Groupwise
+from convexlearn.problem.penalty_path import PenaltyPath
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.coordinate.quadratic_model import QuadraticModel, Work
-from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
+from convexlearn.solvers.native.coordinate.active_set import Penalties
+from convexlearn.solvers.native.coordinate.proximal_newton import ProximalNewton
+from convexlearn.solvers.native.coordinate.work import LEAST_COSTLY, Work
+from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
-_WIDEST = 1000
-_MOST_STEPS = 25
-_MOST_VISITS = 3e8
-# The Hessian is renewed once a step promises more than this fraction of what the last one did.
-_SLOW = 0.03
+# Up to this width, and twice as many rows, all the features are in the working set.
+_WIDEST_WHOLE = 1000
+_ALWAYS_WHOLE = 64
+# The points of one batch have at most about this many scores and coefficients in all.
+_NUMBERS_AT_ONCE = 1_000_000
+# One working set serves strengths down to this fraction of its first: for squares, and otherwise.
+_SPAN_OF_SQUARES = 0.65
+_SPAN = 0.75
+# A feature joins the set once it is expected within this fraction of its threshold.
+_JOINING = 0.04
+_LEAVING = 0.12
+_LEAST_GROWTH = 200
+# A Gram matrix is taken to serve this many strengths: of a sum of squares, and of another loss.
+_REUSE_OF_SQUARES = 20
+_REUSE = 3
+# It gives up on a point after this many rounds, or this many in which only digits were lacking.
+_MOST_ROUNDS = 60
+_MOST_TIGHTENINGS = 3
 
 
-def can_follow(problem: Problem) -> bool:
-    """Return whether a `PathFollower` takes this problem.
+def can_follow(problem: Problem, path: PenaltyPath) -> bool:
+    """Return whether the working sets of this path will be small enough to pay."""
+    n_selectable = int(np.count_nonzero(path.at(1.0).threshold))
+    return _is_narrow(problem) or 2 * n_selectable >= problem.width
 
-    Only the intercept may be free, so that a minimiser exists.
-    """
-    if problem.per_output or not problem.loss.smooth or problem.free_columns[:-1].any():
-        return False
-    penalty = groupwise(problem)
-    is_narrow = problem.width <= min(problem.n_rows // 2, _WIDEST)
-    return is_narrow and isinstance(penalty, Groupwise) and not penalty.has_groups
+
+def _is_narrow(problem: Problem) -> bool:
+    return problem.width <= min(problem.n_rows // 2, _WIDEST_WHOLE)
+
+
+class _Gradient(NamedTuple):
+    """The loss's gradient in all features, at the fit for one factor."""
+
+    factor: float
+    G: Array
+
+
+class Proposal(NamedTuple):
+    """Points of a path, one in each row."""
+
+    W: Array
+    # The loss's duals block by block, where they are better than its slopes.
+    duals: list[Array] | None = None
 
 
 class PathFollower:
-    """The minimiser X under the latest penalty, and a quadratic model of the loss near it."""
+    """Proposes the minimisers at falling factors, and is told what the certificate made of them."""
 
-    def __init__(self, problem: Problem, tolerance: float, budget: Budget) -> None:
-        self.problem = problem
-        self.tolerance = tolerance
-        self.budget = budget
-        designs = [b.operator for b in problem.blocks if isinstance(b.operator, Explicit)]
-        self.columns = WorkingColumns.whole(designs)
-        self.is_quadratic = as_quadratic(problem.loss) is not None
-        penalty = groupwise(problem)
-        assert isinstance(penalty, Groupwise)
-        self.X = np.clip(np.zeros((1, problem.width)), penalty.lower, penalty.upper)
-        self._recentre(self.X)
-        self._renew_hessian()
-
-    def _recentre(self, X: Array) -> None:
-        """Make X the centre of the model, with the loss and gradient there."""
-        blocks = self.problem.blocks
-        self.centre = X
-        self.locals = [block.function.local(block.at(X[0])) for block in blocks]
-        self.loss = sum(local.value for local in self.locals)
-        pairs = zip(blocks, self.locals, strict=True)
-        self.G = total(block.operator.adjoint(local.slope) for block, local in pairs)[None]
-
-    def _renew_hessian(self) -> None:
-        """Compute the Hessian at the centre of the model."""
-        self.h: list[Array] = []
-        for local in self.locals:
-            curvature = local.curvature()
-            assert isinstance(curvature, Diagonal)
-            self.h.append(np.broadcast_to(curvature.diagonal, (1, len(local.slope))))
-        self.gram = self.columns.gram(self.h, has_fixed_curvature=False)
-
-    def _minimiser(self, penalty: Groupwise, X: Array) -> Array | None:
-        """Return the minimiser of the model, starting from X, or None if that is slow."""
-        G = self.G + (X - self.centre) @ self.gram
-        if not penalty.l1.any() and not penalty.has_bounds:
-            return X - np.linalg.solve(self.gram + np.diag(penalty.l2), (G + penalty.l2 * X)[0])
-        size = self.problem.size(self.loss)
-        work = Work(_MOST_VISITS, self.budget)
-        level = np.where(
-            penalty.l1 > 0, penalty.l1, penalty.l1.mean() or size / self.problem.score_unit
+    def __init__(
+        self, problem: Problem, path: PenaltyPath, tolerance: float, budget: Budget
+    ) -> None:
+        self._problem = problem
+        self._path = path
+        self._tolerance = tolerance
+        self._work = Work(np.inf, budget)
+        penalty = path.at(1.0)
+        self._newton = newton = ProximalNewton(problem, penalty, self._work)
+        newton.n_solves = _REUSE_OF_SQUARES if newton.is_quadratic else _REUSE
+        newton.move_to(np.clip(np.zeros((1, problem.width)), penalty.lower, penalty.upper))
+        self._n_features = problem.width - newton.has_free
+        n_stored = sum(block.operator.n_stored for block in problem.blocks)
+        self._is_cheap = n_stored < LEAST_COSTLY
+        is_filled = 4 * n_stored > problem.n_rows * problem.width or not penalty.threshold.any()
+        self._is_whole = not penalty.has_groups and (
+            problem.width <= _ALWAYS_WHOLE or (_is_narrow(problem) and is_filled)
         )
-        model = QuadraticModel(
-            self.columns, [], G, self.h, is_coupled=False, has_fixed_curvature=True, by_gram=True
+        if self._is_whole:
+            newton.columns.take_first(self._n_features)
+        # The gradient at the present point, and up to two to extrapolate through.
+        self._present: _Gradient | None = None
+        self._known: list[_Gradient] = []
+        # The fraction of the tolerance that the violations are held to.
+        self._tightness = 0.4
+        self._was_rough = False
+        self._n_rounds = 0
+        self._n_tightenings = 0
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the next point should be left to another solver."""
+        return self._n_rounds > _MOST_ROUNDS or self._n_tightenings > _MOST_TIGHTENINGS
+
+    def propose(self, factors: Array) -> Proposal:
+        """Return the minimisers at one or more of the first factors, one in each row."""
+        problem = self._problem
+        newton = self._newton
+        factors = factors[: max(_NUMBERS_AT_ONCE // (problem.n_rows + problem.width), 1)]
+        left_out = 0.0
+        if not self._is_whole:
+            span = _SPAN_OF_SQUARES if newton.is_quadratic else _SPAN
+            factors = factors[: np.count_nonzero(factors >= span * factors[0])]
+            left_out = self._choose(factors)
+        self._was_rough = left_out > 0
+        if self._was_rough:
+            # With features still to be found, more points or more digits would be wasted.
+            factors = factors[:1]
+        path = self._path.on(newton.columns.penalised_as)
+        penalties = path.at(factors[:, None])
+        allowed = np.maximum(
+            self._allowances(penalties, factors), 0.2 * left_out * penalties.threshold
         )
-        minimiser = model.minimise(penalty, level, X, 10 * self.tolerance, size, work)[0]
-        return None if model.has_stalled or work.is_spent else minimiser
+        gram = newton.gram() if newton.is_quadratic and not penalties.has_groups else None
+        if gram is not None:
+            rows = Penalties(penalties.l1, penalties.l2, allowed, penalties.lower, penalties.upper)
+            return Proposal(self._along_gram(gram, rows))
+        points = []
+        duals = []
+        for factor, allowance in zip(factors.tolist(), allowed, strict=True):
+            newton.solve(path.at(factor), allowance, max(self._excess, 0.004 * left_out**2))
+            points.append(newton.W[0].copy())
+            duals.append(newton.duals)
+            if self._work.is_spent or not newton.has_converged:
+                break
+        return Proposal(np.array(points), [np.array(each) for each in zip(*duals, strict=True)])
 
-    def follow(self, penalty: Groupwise) -> Array | None:
-        """Return the minimiser under this penalty, or None where the steps do not settle.
+    @property
+    def _excess(self) -> float:
+        """The part of the relative gap that may be left to errors of second order."""
+        return self._tightness * self._tolerance * (1e-4 if self._is_cheap else 1.0)
 
-        The penalty must have the problem's bounds.
+    def _allowances(self, penalties: Groupwise, factors: Array) -> Array:
+        """Return for each point the violations that leave its gap within the tolerance.
+
+        A violation adds to the gap in proportion beside a threshold, and by its square under `l2`.
         """
-        minimise = self._minimiser if self.is_quadratic else self._descend
-        try:
-            X = minimise(penalty, self.X)
-        except np.linalg.LinAlgError:
-            return None
-        if X is None or not np.isfinite(X).all():
-            return None
-        self.X = X
-        return X[0]
-
-    def _descend(self, penalty: Groupwise, X: Array) -> Array | None:
-        """Take proximal Newton steps, the first from the centre of the model."""
-        earlier = np.inf
-        for _ in range(_MOST_STEPS):
-            target = self._minimiser(penalty, X)
-            if target is None:
-                return None
-            start = self.centre
-            value = self.loss + penalty.value(self.centre)
-            promised = (
-                value - self.loss - penalty.value(target) - float(np.vdot(self.G, target - start))
+        newton = self._newton
+        goal = self._tightness * self._tolerance
+        lengths = newton.lengths[newton.columns.features]
+        natural = newton.typical_slope * np.where(lengths > 0, lengths, 1.0)
+        threshold = penalties.threshold
+        allowed = goal * np.where(threshold > 0, threshold, 0.01 * natural)
+        if penalties.l2.any():
+            # The objective is concave in the factor, and so falls no faster than the factor does.
+            falls = np.maximum(factors / factors[0], 0.01)[:, None]
+            share = self._excess * newton.size * falls / max(len(natural), 1) / 2
+            under_ridge = np.sqrt(2 * share * penalties.l2)
+            allowed = np.maximum(
+                allowed,
+                np.where(threshold > 0, np.minimum(under_ridge, 1e-3 * threshold), under_ridge),
             )
-            if abs(promised) <= self.tolerance * self.problem.size(value):
-                return target
-            for length in 0.25 ** np.arange(8):
-                X = start + length * (target - start)
-                self._recentre(X)
-                if self.loss + penalty.value(X) <= value - 0.1 * length * abs(promised):
-                    break
-            else:
-                return None
-            is_slow = length < 1 or promised > _SLOW * earlier
-            earlier = np.inf if is_slow else promised
-            if is_slow:
-                self._renew_hessian()
-        return None
+        return np.maximum(allowed, 1e-15 * natural)
+
+    def _along_gram(self, gram: WorkingGram, penalties: Penalties) -> Array:
+        """Return the minimisers of a sum of squares, whose one model is exact."""
+        newton = self._newton
+        columns = newton.columns
+        slopes = newton.slopes()
+        (on_free,) = columns.along_free(slopes)
+        gradient = columns.adjoint(slopes)[0] - on_free * gram.centre
+        start = newton.W[0, columns.features]
+        x = start.copy()
+        X = newton.minimisers(gram, penalties, x, gradient)
+        X = X if len(X) else x[None]
+        W = np.zeros((len(X), self._problem.width))
+        W[:, columns.features] = X
+        if newton.has_free:
+            W[:, -1] = newton.W[0, -1] - on_free / gram.free_curvature - (X - start) @ gram.centre
+        return W
+
+    def learn(
+        self, factors: Array, W: Array, arguments: list[Array], gradients: Array, n_proved: int
+    ) -> None:
+        """Go on from the first of the proposed points that was not proved, or else the last.
+
+        `arguments` are the loss's at those points, block by block.
+        """
+        place = min(n_proved, len(W) - 1)
+        self._newton.move_to(W[place : place + 1].copy(), [Z[place] for Z in arguments])
+        self._present = _Gradient(factors[place], gradients[place])
+        last = _Gradient(factors[-1], gradients[-1])
+        earlier = [*self._known, _Gradient(factors[0], gradients[0])]
+        self._known = [*[each for each in earlier if each.factor > 1.01 * last.factor][-1:], last]
+        if n_proved:
+            self._n_rounds = 0
+            self._n_tightenings = 0
+        if n_proved == len(W):
+            return
+        self._n_rounds += 1
+        if not self._was_rough and not self._misses_features():
+            self._n_tightenings += 1
+            self._tightness = max(self._tightness / (3 if self._n_tightenings == 1 else 30), 1e-6)
+
+    def _entry_scores(self, factor: float, G: Array) -> Array:
+        """Return by what fraction each feature's gradient exceeds its threshold."""
+        penalty = self._path.at(factor)
+        threshold = penalty.threshold
+        scores = penalty.entry_scores(G[None], np.where(threshold > 0, threshold, 1e-300))
+        return scores[: self._n_features]
+
+    def _misses_features(self) -> bool:
+        """Return whether some feature outside the working set should leave zero."""
+        assert self._present is not None
+        scores = self._entry_scores(*self._present)
+        scores[self._newton.columns.features] = 0.0
+        return bool(scores.max(initial=0.0) > 0)
+
+    def _expected_scores(self, factors: Array) -> Array:
+        """Return each feature's highest entry score that is expected over these factors."""
+        newton = self._newton
+        if self._present is None:
+            return self._entry_scores(factors[-1], newton.full_gradient()[0])
+        *earlier, last = self._known
+        G = last.G
+        if earlier:
+            (first,) = earlier
+            G = G + (G - first.G) * ((factors[-1] - last.factor) / (last.factor - first.factor))
+        return np.maximum(self._entry_scores(factors[-1], G), self._entry_scores(*self._present))
+
+    def _choose(self, factors: Array) -> float:
+        """Renew the working set, and return the highest entry score that is left out."""
+        newton = self._newton
+        columns = newton.columns
+        penalty = self._path.fixed
+        scores = self._expected_scores(factors)
+        used = penalty.support(newton.W)[: self._n_features]
+        n_used = int(np.count_nonzero(used))
+        scores[used] = np.inf
+        idle = scores[columns.features] < -_LEAVING
+        if np.count_nonzero(idle) > 0.15 * len(idle) + 20:
+            columns.keep(np.flatnonzero(~idle))
+        scores[columns.features] = -np.inf
+        near = np.flatnonzero(scores > -_JOINING)
+        wanted = max(n_used, _LEAST_GROWTH)
+        left_out = 0.0
+        if len(near) > wanted:
+            cut = np.partition(scores[near], -wanted)[-wanted]
+            is_taken = scores[near] >= min(cut, 1e100)
+            left_out = float(scores[near].max(where=~is_taken, initial=0.0))
+            near = near[is_taken]
+        columns.extend(penalty.in_runs(near))
+        return min(left_out, 1.0)

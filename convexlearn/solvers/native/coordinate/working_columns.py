@@ -1,4 +1,4 @@
-"""The columns of a working set, gathered from the design, and their Gram matrix."""
+"""The columns of a working set, gathered from the design."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,9 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit, Sparse, as_operator
+from convexlearn.features.operators import Dense, Explicit, Sparse, as_operator
 from convexlearn.problem.groupwise import Groupwise
+from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
 # Larger groups are not rotated.
 _LARGEST_GROUP = 100
@@ -29,21 +30,9 @@ class WorkingColumns:
         self._transposes: list[Any] = []
         # At each group's first feature, the largest eigenvalue of its correlations, once known.
         self.overlaps = np.zeros(0)
-        self._weight = 1.0
         self._squared: list[Any] | None = None
-        self._gram = np.zeros((0, 0))
-        self.in_gram = 0
-        self._centres = np.zeros((0, 0))
-
-    @classmethod
-    def whole(cls, designs: Sequence[Explicit]) -> "WorkingColumns":
-        """Return all the columns as they are stored: for their Gram matrix, not for sweeps."""
-        columns = cls(designs, None)
-        width = designs[0].shape[1]
-        columns.features = np.arange(width)
-        columns.overlaps = np.zeros(width)
-        columns.parts = [design.matrix for design in designs]
-        return columns
+        # The latest Gram matrix. It may lack the newest columns.
+        self.gram: WorkingGram | None = None
 
     @property
     def parts(self) -> list[Any]:
@@ -60,10 +49,8 @@ class WorkingColumns:
         self.features = self.features[places]
         self.overlaps = self.overlaps[places]
         self.parts = [part[:, places] for part in self.parts]
-        self._centres = self._centres[:, places[places < self._centres.shape[1]]]
-        known = places[places < self.in_gram]
-        self._gram[: len(known), : len(known)] = self._gram.take(known, 0).take(known, 1)
-        self.in_gram = len(known)
+        if self.gram is not None:
+            self.gram.keep(places)
 
     def extend(self, features: Indices) -> None:
         """Add these features' columns at the end."""
@@ -72,6 +59,12 @@ class WorkingColumns:
             self.parts = list(map(_appended, self.parts, new)) if len(self.features) else new
         self.features = np.append(self.features, features)
         self.overlaps = np.append(self.overlaps, np.zeros(len(features)))
+
+    def take_first(self, count: int) -> None:
+        """Make the set the first features for good, with their columns as they are stored."""
+        self.features = np.arange(count)
+        self.overlaps = np.zeros(count)
+        self.parts = [design.matrix[:, :count] for design in self.designs]
 
     def _gathered(self, features: Indices) -> list[Any]:
         return parallel.each(lambda design: design.columns(features), self.designs)
@@ -117,23 +110,75 @@ class WorkingColumns:
             parallel.each(lambda part, each: (part @ each.T).T, self._transposes, by_output)
         )
 
-    def centres(self, h: Sequence[Array], has_fixed_curvature: bool) -> tuple[Array, Array]:
-        """Return the columns' regressions on the free one, and its own sum of squares.
+    def along_free(self, by_output: Sequence[Array]) -> Array:
+        """Return the free column's product with each output's row, or zeros if there is none."""
+        if self.free is None:
+            return np.zeros(len(by_output[0]))
+        return total(map(np.matmul, by_output, self.free))
 
-        There are some for each row of weights h. While h is fixed but for a factor, only those of
-        new columns are computed.
+    def stacked(self) -> Any:
+        """Return the columns with the rows of all blocks, as one matrix."""
+        if self.is_dense:
+            return self.parts[0] if len(self.parts) == 1 else np.hstack(self._transposes).T
+        if len(self.parts) == 1:
+            return self.parts[0].tocsc()
+        from scipy import sparse
+
+        return sparse.vstack(self.parts, format="csc")
+
+    def centres(self, h: Sequence[Array], first: int = 0) -> tuple[Array, Array]:
+        """Return the regressions on the free column from `first` on, and its sum of squares.
+
+        There are some for each row of weights h. With no free column they are zeros, and one.
         """
-        assert self.free is not None
+        if self.free is None:
+            return np.zeros((len(h[0]), len(self.features) - first)), np.ones(len(h[0]))
         weighted = [d * v for d, v in zip(h, self.free, strict=True)]
-        free_curvature = total(map(np.matmul, weighted, self.free)) + 1e-300
-        known = self._centres.shape[1] if has_fixed_curvature else 0
+        free_curvature = self.along_free(weighted) + 1e-300
+        if first:
+            products = total(d @ p[:, first:] for d, p in zip(weighted, self.parts, strict=True))
+        else:
+            products = self.adjoint(weighted)
+        return np.ascontiguousarray(products / free_curvature[:, None]), free_curvature
+
+    def gram_rows(self, h: Sequence[Array], first: int) -> Array:
+        """Return the rows of the Gram matrix from `first` on, or all of them if that is cheaper."""
+        if 2 * first < len(self.features) or not first or not self._has_cheap_rows(first):
+            return total(parallel.each(_gram, self.parts, h))
+
+        def of_block(design: Explicit, part: Any, d: Array) -> Array:
+            if isinstance(part, np.ndarray):
+                return parallel.product(part[:, first:].T * d, part)
+            from convexlearn.features import sparse_loops
+
+            return sparse_loops.gram_rows(part, first, d[0], design.matrix, self.features)
+
+        return total(parallel.each(of_block, self.designs, self.parts, h))
+
+    def _has_cheap_rows(self, known: int) -> bool:
+        """Return whether adding rows to a sparse Gram matrix beats computing it anew."""
+        for design, part in zip(self.designs, self.parts, strict=True):
+            if not isinstance(design, Sparse):
+                continue
+            n_new = part.nnz - int(part.indptr[known])
+            is_wide = part.shape[1] ** 2 > design.n_stored
+            is_cheaper = is_wide or n_new * design.n_stored < part.nnz**2
+            if not (is_cheaper and design.is_worth_rows(part.nnz + part.shape[1] ** 2)):
+                return False
+        return True
+
+    def current_gram(self, h: Sequence[Array] | None) -> WorkingGram:
+        """Return the Gram matrix of all the columns: under new weights h, or else the latest."""
+        if h is not None:
+            self.gram = WorkingGram(h)
+        gram = self.gram
+        assert gram is not None
         m = len(self.features)
-        if 2 * known <= m:
-            self._centres = np.ascontiguousarray(self.adjoint(weighted) / free_curvature[:, None])
-        elif known < m:
-            new = total(d @ part[:, known:] for d, part in zip(weighted, self.parts, strict=True))
-            self._centres = np.hstack([self._centres, new / free_curvature[:, None]])
-        return np.ascontiguousarray(self._centres), free_curvature
+        if gram.size < m or not m:
+            rows = self.gram_rows(gram.h, gram.size)
+            centres, free_curvatures = self.centres(gram.h, m - len(rows))
+            gram.extend(rows, centres[0], float(free_curvatures[0]))
+        return gram
 
     def squares(self, weights: Array) -> Array:
         """Return each column's sum of squares, for each row of weights on all the examples."""
@@ -144,50 +189,6 @@ class WorkingColumns:
         ends = np.cumsum([part.shape[0] for part in self.parts])[:-1]
         pairs = zip(self._squared, np.split(weights, ends, axis=1), strict=True)
         return total((part @ each.T).T for part, each in pairs)
-
-    def gram(self, h: Sequence[Array], has_fixed_curvature: bool) -> Array:
-        """Return the Gram matrix, in the corner of a square that may be larger.
-
-        While the examples' weights h are fixed but for a factor, only the rows of new columns are
-        computed.
-        """
-        m = len(self.features)
-        known = self.in_gram if has_fixed_curvature else 0
-        if known and h[0][0, 0] != self._weight and min(h[0][0, 0], self._weight) > 0:
-            self._gram[:known, :known] *= h[0][0, 0] / self._weight
-        self._weight = h[0][0, 0]
-
-        def new_rows(design: Explicit, part: Any, d: Array) -> Array:
-            if isinstance(part, np.ndarray):
-                return (part[:, known:].T * d) @ part
-            from convexlearn.features import sparse_loops
-
-            return sparse_loops.gram_rows(part, known, d[0], design.matrix, self.features)
-
-        if 2 * known < m or (known < m and not self._has_cheap_rows(known)):
-            self._gram = np.ascontiguousarray(total(parallel.each(_gram, self.parts, h)))
-        elif known < m:
-            if len(self._gram) < m:
-                old = self._gram
-                self._gram = np.empty((m + m // 2,) * 2)
-                self._gram[:known, :known] = old[:known, :known]
-            new = total(parallel.each(new_rows, self.designs, self.parts, h))
-            self._gram[known:m, :m] = new
-            self._gram[:m, known:m] = new.T
-        self.in_gram = m
-        return self._gram
-
-    def _has_cheap_rows(self, known: int) -> bool:
-        """Return whether adding rows to a sparse Gram matrix beats computing it anew."""
-        return all(
-            not isinstance(design, Sparse)
-            or (
-                design.n_stored >= CACHE_ENTRIES
-                and (part.nnz - int(part.indptr[known])) * design.n_stored < part.nnz**2
-                and design.is_worth_rows(part.nnz)
-            )
-            for design, part in zip(self.designs, self.parts, strict=True)
-        )
 
 
 def _appended(old: Any, new: Any) -> Any:

@@ -193,4 +193,6 @@ class _Iterate:
         gradient = -primal.v
         gradient[primal.anchored] += primal.anchor
         duals: list[Array] = np.split(self.alpha.copy(), self.ends)
-        return Solution(self.w, duals + penalty_duals(self.problem, self.w, gradient / self.scale))
+        return Solution(
+            self.w, duals + penalty_duals(self.problem.penalties, self.w, gradient / self.scale)
+        )

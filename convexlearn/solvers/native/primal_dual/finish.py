@@ -42,7 +42,7 @@ def finished(
         assert isinstance(operator, Selection)
         duals[term] = term.function.clip(beyond_entrywise[operator.places] / operator.scale)
         force = force - operator.adjoint(duals[term])
-    entrywise = penalty_duals(saddle.entrywise_problem, w, -force)
+    entrywise = penalty_duals(saddle.entrywise_problem.penalties, w, -force)
     duals.update(zip(saddle.terms.entrywise, entrywise, strict=True))
     if saddle.has_penalty_rows:
         w = _on_face(
