@@ -104,6 +104,15 @@ class CodedMatrix:
         sparse = self.sparse and self.sparse._replace(values=self.sparse.values[rows])
         return CodedMatrix(numbers, self.codes[:, rows], self.categories, sparse)
 
+    def moved(self, positions: Indices) -> CodedMatrix:
+        """Return the matrix with its columns in another order, column j at positions[j]."""
+        numbers, *others = (Block(values, positions[columns]) for values, columns in self.blocks)
+        recode = np.append(0, positions + 1).astype(np.uint32)
+        codes = np.empty_like(self.codes)
+        for old, new in zip(self.codes, codes, strict=True):
+            new[:] = recode.take(old)
+        return CodedMatrix(numbers, codes, self.categories[np.argsort(positions)], *others)
+
     def toarray(self) -> Array:
         """Return it as a dense array."""
         n, p = self.shape

@@ -97,12 +97,8 @@ def _worth_examining(operators: list[Operator], columns: Indices, n: int) -> Ind
     """
     if n * len(columns) <= _MOST_DENSIFIED:
         return columns
-    counts = total(each_summed(_count_nonzeros, operators))
+    counts = total(each_summed(lambda operator: operator.count_nonzeros(), operators))
     return columns[2 * counts[columns] > n]
-
-
-def _count_nonzeros(operator: Operator) -> Array:
-    return np.bincount(operator.to_sparse().indices, minlength=operator.shape[1]).astype(float)
 
 
 def _of_design(

@@ -267,7 +267,7 @@ class TextColumn:
         else:
             bad = read.missing | np.isinf(read.numbers)
         codes = read.codes[rows]
-        present = np.flatnonzero(np.bincount(codes))
+        present = self._present if isinstance(rows, slice) else np.flatnonzero(np.bincount(codes))
         if bad[present].any():
             raise self._fault(first_row(bad[codes], rows))
         for i in present[read.missing[present]].tolist():
@@ -291,12 +291,15 @@ class TextColumn:
         return Levels(values, recode.take(codes))
 
     def texts(self, rows: RowSelection) -> list[str]:
-        if self._from_file or self._notation.absent:
-            texts, codes = self._reading.texts, self._reading.codes
-        else:
-            # They stand as they were given, so nothing needs parsing.
-            texts, codes = self._cells.distinct()
+        texts, codes = self.coded_texts()
         return [texts[code] for code in codes[rows].tolist()]
+
+    def coded_texts(self) -> tuple[list[str], Indices]:
+        """Return some texts, and the position among them of each row's."""
+        if self._from_file or self._notation.absent:
+            return self._reading.texts, self._reading.codes
+        # They stand as they were given, so nothing needs parsing.
+        return self._cells.distinct()
 
     def missing(self) -> Mask:
         if self._measurements is not None:
@@ -392,6 +395,11 @@ class TextColumn:
             words[:] = False
         texts = trimmed if self._from_file else texts
         return _Reading(codes, texts, numbers, missing, ambiguous, words, boolean)
+
+    @cached_property
+    def _present(self) -> Indices:
+        """The positions of the texts that some row has."""
+        return np.flatnonzero(np.bincount(self._reading.codes))
 
     @cached_property
     def _padded_code(self) -> str | None:

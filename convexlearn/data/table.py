@@ -19,7 +19,9 @@ from convexlearn.data.columns import (
     TagColumn,
     TextColumn,
     emptied,
+    factorised,
     is_among,
+    undeclared,
     with_meanings,
 )
 from convexlearn.data.date_spellings import DateOrder
@@ -266,6 +268,14 @@ class Table:
         """Return the column as free text, in which an empty cell is an empty text."""
         with self._using(self._position(name)) as (column, _):
             return column.texts(self._rows)
+
+    def coded_texts(self, name: str) -> tuple[list[str], Indices]:
+        """Return the same as `texts`, as some texts and each row's position among them."""
+        with self._using(self._position(name)) as (column, _):
+            if not isinstance(values := undeclared(column), TextColumn):
+                return factorised(column.texts(self._rows))
+            texts, codes = values.coded_texts()
+            return texts, codes[self._rows]
 
     def objects(self) -> list[Any]:
         """Return the values of a table whose one column holds Python objects."""

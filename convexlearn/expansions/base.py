@@ -104,6 +104,8 @@ class Expansion(Component):
     only_shifts: ClassVar[bool] = False
     # Whether its features are monomials of its inputs.
     is_polynomial: ClassVar[bool] = False
+    # Whether, as a block's only step, it takes a `CodedMatrix`. It may then return one.
+    takes_codes: ClassVar[bool] = False
     # What fitting takes from the training rows. All but the rows themselves add up over parts.
     learns: ClassVar[Literal["shape", "moments", "quantiles", "counts", "rows"]] = "rows"
 

@@ -10,9 +10,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
+from convexlearn.arrays import LEAST_SPARSE_ENTRIES, Array, SparseMatrix, dense, side_by_side
+from convexlearn.coded_matrix import CodedMatrix, written_out
 from convexlearn.components.values import Count
 from convexlearn.expansions.base import Feature, FitContext, Pieces, Powers, State, all_sources
+from convexlearn.expansions.interactions import Interactions
 from convexlearn.expansions.newton import NewtonBasis, newton_basis
 from convexlearn.expansions.working_basis import (
     LARGEST_GROUP,
@@ -40,6 +42,7 @@ class Polynomial(Powers):
     positional = ("degree",)
     keeps_levels = True
     is_polynomial = True
+    takes_codes = True
     learns = "shape"
 
     def fit(self, X: Any, context: FitContext) -> State:
@@ -47,7 +50,7 @@ class Polynomial(Powers):
         n, p = X.shape
         d = self.degree
         width = math.comb(p + d, d) - 1 if self.interactions else p * d
-        density = 1.0 if isinstance(X, np.ndarray) else X.nnz / max(n * p, 1)
+        density = X.size / max(n * p, 1)
         context.reserve(min(width, 1e300), density)
 
         def is_new(factors: tuple[int, ...]) -> bool:
@@ -73,7 +76,15 @@ class Polynomial(Powers):
 
         return [feature(m) if len(m) > 1 else inputs[m[0]] for m in state["monomials"]]
 
-    def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+    def times(self, X: Any, state: State, coef: Array) -> Array:
+        if _keeps_codes(X, state):
+            return Interactions(X, state["monomials"]).times(X, coef)
+        return super().times(X, state, coef)
+
+    def apply(self, X: Any, state: State) -> Any:
+        if _keeps_codes(X, state):
+            return Interactions(X, state["monomials"]).of(X)
+        X = written_out(X)
         basis = state.get("basis")
         if basis is None:
             return _products(X, state["monomials"])
@@ -149,6 +160,13 @@ class Polynomial(Powers):
                     FeatureGroup(functions, features, matrix, constant, unseen[functions])
                 )
         return factored(groups, width + 1, width, demand)
+
+
+def _keeps_codes(X: Any, state: State) -> bool:
+    """Return whether the inputs have codes, and the stated monomials are too many to write out."""
+    if not isinstance(X, CodedMatrix) or X.sparse is not None or "basis" in state:
+        return False
+    return X.shape[0] * len(state["monomials"]) > LEAST_SPARSE_ENTRIES
 
 
 def _newton_bases(anchors: list[Any]) -> dict[int, NewtonBasis]:

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, ends_of
 from convexlearn.coded_matrix import Block, CodedMatrix, Codes
 from convexlearn.features import coded_loops, sparse_loops
@@ -51,12 +52,13 @@ class Coded(Explicit):
         self, weights: Entrywise, heights: Array, of_block: Callable[[Explicit], Array]
     ) -> Array:
         """Return each level's sum of the weights times `heights`, and `of_block` elsewhere."""
-        sums = np.zeros(self.shape[1] + 1)
-        coded_loops.add_by_level(self.codes, self._for_loops(weights), sums)
-        by_column = sums[1:] * heights
+        by_column = self._level_sums(weights) * heights
         for block, columns in self.blocks:
             by_column[columns] = of_block(block)
         return by_column
+
+    def _level_sums(self, weights: Entrywise) -> Array:
+        return coded_loops.level_sums(self.codes, self._for_loops(weights), self.shape[1])
 
     def _for_loops(self, weights: Entrywise) -> Array:
         """Return a weight for each row, in the one layout that loops are compiled for."""
@@ -79,30 +81,42 @@ class Coded(Explicit):
         return self._by_column(d, self.heights**2, lambda block: block.diagonal(d))
 
     def _gram(self, d: Array | None) -> Array:
-        p = self.shape[1]
         weights = self._for_loops(1.0 if d is None else d)
+        borders, gram, corner = self._together(
+            lambda: self._levels_by_blocks(self, weights),
+            lambda: self._levels_by_levels(weights),
+            lambda: self._blocks_by_blocks(d, weights),
+        )
+        others = self._other_columns
+        gram[:, others] = borders
+        gram[others] = borders.T
+        gram[np.ix_(others, others)] = corner
+        return gram
+
+    def _together(self, *jobs: Callable[[], Array]) -> list[Array]:
+        """Return the results of these jobs, which run on threads if the data are large."""
+        with parallel.team(self.n_stored >= parallel.LEAST_THREADED_ENTRIES):
+            return parallel.each(lambda job: job(), jobs)
+
+    @property
+    def _other_columns(self) -> Indices:
+        """The columns that are no indicators, block by block."""
+        return np.concatenate([columns for _, columns in self.blocks])
+
+    def _levels_by_levels(self, weights: Array) -> Array:
+        """Return the Gram matrix of the indicators, with zeros in the other rows and columns."""
+        p = self.shape[1]
         by_pair = np.zeros((p + 1, p + 1))
         for k, first in enumerate(self.codes[:-1]):
             coded_loops.add_by_pair(first, self.codes[k + 1 :], weights, by_pair)
-        half = self._with_heights(by_pair[1:], self, weights)
-        gram = half + half.T
-        gram.flat[:: p + 1] = self._by_column(weights, self.heights**2, _no_sums)
-        for block, columns in self.blocks:
-            gram[np.ix_(columns, columns)] = block._gram(d)
-        (numbers, of_numbers), *others = self.blocks
-        for block, columns in others:
-            between = block.matrix.T @ (numbers.matrix * weights[:, None])
-            gram[np.ix_(columns, of_numbers)] = between
-            gram[np.ix_(of_numbers, columns)] = between.T
+        gram = np.empty((p, p))
+        coded_loops.symmetrise(by_pair, self.heights, gram)
+        gram.flat[:: p + 1] = self._level_sums(weights) * self.heights**2
         return gram
 
-    def _with_heights(self, by_pair: Array, other: Coded, weights: Array) -> Array:
-        """Return the indicators' products with another operator's columns, in place of `by_pair`.
-
-        That has a row for each column here, with the sums of the weights by the other's codes.
-        """
-        products = by_pair[:, 1:]
-        products *= other.heights
+    def _levels_by_blocks(self, other: Coded, weights: Array) -> Array:
+        """Return the indicators' products with the `_other_columns` of an operator."""
+        parts = []
         for block, columns in other.blocks:
             sums = np.zeros((self.shape[1] + 1, len(columns)))
             if isinstance(block, Dense):
@@ -111,9 +125,16 @@ class Coded(Explicit):
             else:
                 stored = sparse_loops.stored(block.matrix)
                 coded_loops.add_sparse_rows(self.codes, *stored, weights, sums)
-            products[:, columns] = sums[1:]
-        products *= self.heights[:, None]
-        return products
+            parts.append(sums[1:])
+        return np.hstack(parts) * self.heights[:, None]
+
+    def _blocks_by_blocks(self, d: Array | None, weights: Array) -> Array:
+        """Return the Gram matrix of the `_other_columns`."""
+        numbers, *others = (block for block, _ in self.blocks)
+        if not others:
+            return numbers._gram(d)
+        between = others[0].matrix.T @ np.multiply(numbers.matrix, weights[:, None], order="C")
+        return np.block([[numbers._gram(d), between.T], [between, others[0]._gram(d)]])
 
     def bordered_gram(self, d: Array, levels: range) -> Array:
         p = self.shape[1]
@@ -126,13 +147,16 @@ class Coded(Explicit):
             split = self._latest_split = levels, self.on_columns(inside), self.on_columns(outside)
         _, category, others = split
         weights = self._for_loops(d)
+        out = np.zeros((p, len(outside) + 1))
+        out[outside, :-1] = others._gram(weights)
         by_pair = np.zeros((len(inside) + 1, len(outside) + 1))
         for first in category.codes:
             coded_loops.add_by_pair(first, others.codes, weights, by_pair)
-        out = np.zeros((p, len(outside) + 1))
-        out[inside, :-1] = category._with_heights(by_pair[1:], others, weights)
-        out[inside, -1] = category.diagonal(weights)
-        out[outside, :-1] = others._gram(weights)
+        border = out[levels.start : levels.stop]
+        np.multiply(by_pair[1:, 1:], others.heights, out=border[:, :-1])
+        border *= category.heights[:, None]
+        border[:, others._other_columns] = category._levels_by_blocks(others, weights)
+        border[:, -1] = category.diagonal(weights)
         return out
 
     def nearest_overlaps(self) -> Indices:
@@ -232,10 +256,9 @@ class Coded(Explicit):
             squares += block.row_norms**2
         return np.sqrt(squares)
 
+    def count_nonzeros(self) -> Array:
+        return self._by_column(1.0, np.ones(self.shape[1]), lambda block: block.count_nonzeros())
+
     @property
     def n_stored(self) -> int:
         return self.codes.size + sum(block.n_stored for block, _ in self.blocks)
-
-
-def _no_sums(block: Explicit) -> Array:
-    return np.zeros(block.shape[1])

@@ -14,6 +14,8 @@ from convexlearn.arrays import Array, Indices
 from convexlearn.coded_matrix import Codes
 from convexlearn.compiled import compiled
 
+_STRIP = 64
+
 
 @compiled
 def add_lookups(codes: Codes, by_code: Array, out: Array) -> None:
@@ -23,12 +25,23 @@ def add_lookups(codes: Codes, by_code: Array, out: Array) -> None:
             out[i] += by_code[codes[category, i]]
 
 
+def level_sums(codes: Codes, weights: Array, width: int) -> Array:
+    """Return for each of `width` columns the sum of the weights of the rows that have its code."""
+    sums = np.zeros((4 if 100 * width < len(weights) else 1, width + 1))
+    _add_by_level(codes, weights, sums)
+    return np.asarray(sums[:, 1:].sum(axis=0))
+
+
 @compiled
-def add_by_level(codes: Codes, weights: Array, out: Array) -> None:
-    """Add each row's weight to its levels."""
+def _add_by_level(codes: Codes, weights: Array, out: Array) -> None:
+    """Add each row's weight to its levels, in each row of `out` by turns.
+
+    With a power of two of those, an addition need not wait for the last one to the same level.
+    """
+    last = np.uint64(len(out) - 1)
     for category in range(len(codes)):
         for i in range(len(weights)):
-            out[codes[category, i]] += weights[i]
+            out[np.uint64(i) & last, codes[category, i]] += weights[i]
 
 
 @compiled
@@ -37,6 +50,19 @@ def add_by_pair(first: Codes, codes: Codes, weights: Array, out: Array) -> None:
     for category in range(len(codes)):
         for i in range(len(weights)):
             out[first[i], codes[category, i]] += weights[i]
+
+
+@compiled
+def symmetrise(by_pair: Array, heights: Array, gram: Array) -> None:
+    """Fill in the products of indicators of these heights, from the sums for either order."""
+    # Narrow strips keep the transpose in cache.
+    for start in range(0, len(gram), _STRIP):
+        for i in range(len(gram)):
+            for j in range(np.uint64(start), np.uint64(min(start + _STRIP, len(gram)))):
+                code = j + np.uint64(1)
+                gram[i, j] = (by_pair[i + 1, code] + by_pair[code, i + 1]) * (
+                    heights[i] * heights[j]
+                )
 
 
 @compiled

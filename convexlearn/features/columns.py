@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.coded_matrix import CodedMatrix, Codes, written_out
+from convexlearn.coded_matrix import Block, CodedMatrix, Codes, written_out
 from convexlearn.data import Label, Table, label_text
 from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.faults import MissingValueError
@@ -278,8 +279,15 @@ class Columns:
     ) -> Array:
         return X @ coef
 
-    def standardised(self, matrix: Array | SparseMatrix) -> Array | SparseMatrix:
-        return standardised(matrix, self.means, self.deviations)
+    def standardised(self, matrix: Any) -> Any:
+        """Return what was `read`, standardised. That leaves indicators as they are."""
+        if not isinstance(matrix, CodedMatrix) or self.deviations is None:
+            return standardised(matrix, self.means, self.deviations)
+        blocks = []
+        for values, columns in matrix.blocks:
+            means = None if self.means is None else self.means[columns]
+            blocks.append(Block(standardised(values, means, self.deviations[columns]), columns))
+        return CodedMatrix(blocks[0], matrix.codes, matrix.categories, *blocks[1:])
 
 
 @contextmanager

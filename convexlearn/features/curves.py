@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
+from convexlearn.coded_matrix import written_out
 from convexlearn.data import Label, Table, as_table
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Pieces
@@ -151,6 +152,6 @@ def _curve(part: FeaturePart, column: str, points: Array | list[Label]) -> Spars
 
     encoder = _encoder(part)
     filler = {c: [(encoder.levels.get(c) or [0.0])[0]] * len(points) for c in encoder.columns}
-    matrix = part.matrix(as_table(filler | {column: points}))
+    matrix = written_out(part.matrix(as_table(filler | {column: points})))
     of_column = [j for j, each in enumerate(part.features) if column in each.sources]
     return sparse.csr_array(matrix[:, of_column])

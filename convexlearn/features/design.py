@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.arrays import Array, SparseMatrix, total
 from convexlearn.coded_matrix import Block, CodedMatrix
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.operators import (
@@ -208,15 +208,14 @@ def _coded_blocks(
     Indicators are scaled but not centred, and the intercept's column joins the dense block.
     """
     from convexlearn.features.coded import Coded
-    from convexlearn.features.coded_loops import add_by_level
+    from convexlearn.features.coded_loops import level_sums
 
     n, p = matrix.shape
     codes = [np.ascontiguousarray(matrix.codes[:, rows]) for rows in blocks]
-    counts = np.zeros((len(blocks), p + 1))
-    for of_block, sums in zip(codes, counts, strict=True):
-        add_by_level(of_block, np.ones(of_block.shape[1]), sums)
+    width = p + has_intercept
+    counts = [level_sums(of_block, np.ones(of_block.shape[1]), width) for of_block in codes]
     centre = np.zeros(p)
-    scale = scale_for(counts[:, 1:].sum(axis=0) / n)
+    scale = scale_for(total(counts)[:p] / n)
     values, columns = matrix.numbers
     dense, centre[columns], scale[columns] = _dense_blocks(values, blocks, has_intercept)
     columns = np.append(columns, p) if has_intercept else columns
@@ -228,13 +227,12 @@ def _coded_blocks(
         )
         for of_rows, each in zip(parts, sparse, strict=True):
             of_rows.append(Block(each, columns))
-    width = p + has_intercept
     categories = np.append(matrix.categories, -1)[:width]
     heights = np.where(categories < 0, 0.0, 1 / np.append(scale, 1.0)[:width])
     operators = list[Explicit]()
     for of_rows, of_block, sums in zip(parts, codes, counts, strict=True):
         operator = Coded(of_rows, of_block, categories, heights)
-        operator.column_norms = np.sqrt(np.append(sums[1:], 0.0)[:width]) * heights
+        operator.column_norms = np.sqrt(sums) * heights
         for each, columns in of_rows:
             operator.column_norms[columns] = each.column_norms
         operators.append(operator)

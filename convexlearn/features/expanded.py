@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.coded_matrix import CodedMatrix, written_out
 from convexlearn.data import Table
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, SpecError
@@ -60,7 +61,13 @@ class Expanded:
         """Return what the first step takes from these rows: texts, or standardised columns."""
         if self.steps[0].takes_text:
             return [read_texts(table, column, self.steps[0].check) for column in self.columns]
-        return self.inputs.standardised(self.inputs.matrix(table))
+        return self.taken(self.inputs.read(table))
+
+    def taken(self, matrix: Array | SparseMatrix | CodedMatrix) -> Any:
+        """Return what its inputs have `read`, standardised and in a form that the steps take."""
+        if not (len(self.steps) == 1 and self.steps[0].takes_codes):
+            matrix = written_out(matrix)
+        return self.inputs.standardised(matrix)
 
     def through(self, X: Any, count: int | None = None, places: Places | None = None) -> Any:
         """Return X after the first `count` steps, or by default after all that are fitted."""
@@ -69,7 +76,7 @@ class Expanded:
                 X = step.apply_at(X, state, places)
         return X
 
-    def matrix(self, table: Table) -> Array | SparseMatrix:
+    def matrix(self, table: Table) -> Array | SparseMatrix | CodedMatrix:
         """Return the features of these rows."""
         return self.through(self.read(table), places=table.places)
 
@@ -188,9 +195,12 @@ def reads_own_units(steps: Sequence[Expansion]) -> bool:
     return first is not None and first.needs_own_units
 
 
-def check_finite(X: Array | SparseMatrix) -> None:
+def check_finite(X: Array | SparseMatrix | CodedMatrix) -> None:
     """Refuse features that have overflowed."""
-    if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
+    if isinstance(X, CodedMatrix):
+        for block in X.blocks:
+            check_finite(block.values)
+    elif not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
         raise SpecError("Its features overflow. Set `standardize: true` on the block.")
 
 

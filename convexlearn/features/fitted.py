@@ -35,7 +35,7 @@ FeaturePart: TypeAlias = Columns | Expanded
 # In place of a feature's position: a baseline level, whose coefficient is fixed at zero.
 LEFT_OUT = -1
 # With fewer entries than this, a fit on a dense matrix is done before numba would have loaded.
-_LEAST_CODED_ENTRIES = 3 * LEAST_SPARSE_ENTRIES
+_LEAST_CODED_ENTRIES = 2 * LEAST_SPARSE_ENTRIES
 
 
 class ChangeOfUnits(NamedTuple):

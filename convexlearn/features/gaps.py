@@ -88,9 +88,7 @@ def without_level(table: Table, column: str, known: Sequence[Label]) -> Mask:
     levels = KnownLevels.of(known).texts
     if not levels:
         return table.missing(column)
-    texts = table.texts(column)
-    marks = {text for text in set(texts) - levels if text.strip().lower() in MISSING}
-    absent = table.missing(column)
-    if not marks and not absent.any():
-        return absent
-    return (absent | [text in marks for text in texts]) & [text not in levels for text in texts]
+    texts, codes = table.coded_texts(column)
+    is_unknown = np.array([text not in levels for text in texts])
+    is_mark = np.array([text.strip().lower() in MISSING for text in texts])
+    return (table.missing(column) | is_mark.take(codes)) & is_unknown.take(codes)

@@ -54,6 +54,10 @@ class Operator(ABC):
 
         return sparse_loops.bordered_gram(self.to_sparse(), d, levels)
 
+    def count_nonzeros(self) -> Array:
+        """Return how many entries of each column are not zero."""
+        return np.bincount(self.to_sparse().indices, minlength=self.shape[1]).astype(float)
+
     def nearest_overlaps(self) -> Indices:
         """Return for each column the nearest one before it that shares a row with it, or −1."""
         matrix = self.to_sparse()
@@ -259,6 +263,9 @@ class Dense(Explicit):
 
     def columns(self, kept: Indices) -> Array:
         return np.asfortranarray(self.matrix.T[kept].T)
+
+    def count_nonzeros(self) -> Array:
+        return np.asarray(np.count_nonzero(self.matrix, axis=0), float)
 
     def rows(self, kept: Indices) -> Dense:
         return Dense(self.matrix.T.take(kept, axis=1).T)

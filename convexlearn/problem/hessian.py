@@ -41,6 +41,14 @@ _MOST_ROWS = 1000
 # In floating-point operations of a matrix product: a call's overhead, and a visit to one number.
 _CALL = 1e6
 _VISIT = 40.0
+# The same for a pair of a row's entries, in the Gram matrix of a design with codes.
+_CODED_PAIR = 6.0
+# While the curvature has moved by less than this fraction, an old factor needs a product or two to
+# reach this accuracy, which leaves a Newton step as good as an exact one.
+_SETTLED = 0.1
+_AS_GOOD_AS_EXACT = 0.01
+# With fewer numbers than this in the data, a new factor costs too little to be worth sparing.
+_LEAST_SPARED = 1_000_000
 
 
 def _diagonal(curvature: Curvature) -> Entrywise:
@@ -69,6 +77,8 @@ class NewtonSystems:
         self._steady = steady
         self._kept_preconditioner: Solve | None = None
         self._factor: Solve | None = None
+        # The loss's curvatures in that factor.
+        self._factored: Sequence[Curvature] = ()
         # How many more systems to factorise without trying an old factor, and how many next time.
         self._direct_steps = 0
         self._backoff = 1
@@ -78,12 +88,17 @@ class NewtonSystems:
     ) -> Array:
         """Return x, with a residual within `accuracy` of r in the preconditioner's norm."""
         break_even = self._products_per_factorisation(curvatures)
+        times = partial(self._times, curvatures, ridge)
+        if self._factor and 3 < break_even <= 12 and self._has_settled(curvatures):
+            accuracy = min(accuracy, _AS_GOOD_AS_EXACT)
+            found = conjugate_gradients(times, self._factor, r, accuracy, int(break_even))
+            if found.has_converged:
+                return found.x
         if break_even > 12 and self._direct_steps == 0:
             precondition = (
                 self._factor or self._kept_preconditioner or self._preconditioner(curvatures, ridge)
             )
             most = int(min(break_even, _MOST_PRODUCTS))
-            times = partial(self._times, curvatures, ridge)
             x, products, has_converged = conjugate_gradients(times, precondition, r, accuracy, most)
             serves_well = has_converged and products <= _FEW_PRODUCTS
             self._kept_preconditioner = precondition if self._steady and serves_well else None
@@ -94,7 +109,17 @@ class NewtonSystems:
             self._backoff *= 2
         self._direct_steps = max(self._direct_steps - 1, 0)
         self._factor = self._factorised(curvatures, ridge)
+        self._factored = curvatures[: len(self.problem.blocks)] if self._steady else ()
         return self._factor(r)
+
+    def _has_settled(self, curvatures: Sequence[Curvature]) -> bool:
+        """Return whether the curvature of a large loss is nearly that in the latest factor."""
+        stored = sum(block.operator.n_stored for block in self.problem.blocks)
+        if not self._factored or stored < _LEAST_SPARED:
+            return False
+        pairs = zip(map(_diagonal, self._factored), map(_diagonal, curvatures), strict=False)
+        change, size = total(np.array([np.sum(abs(new - old)), np.sum(new)]) for old, new in pairs)
+        return bool(change <= _SETTLED * size)
 
     def _products_per_factorisation(self, curvatures: Sequence[Curvature]) -> float:
         """Return how many products cost as much as a factorisation, or ∞ if none would fit."""
@@ -105,15 +130,17 @@ class NewtonSystems:
         base = design.base if design else problem.blocks[0].operator
         stored = sum(block.operator.n_stored for block in problem.blocks)
         # Products with few outputs are bound by memory, and sparse ones more so.
-        per_number = 4 * k + 16 if isinstance(base, Dense) else _VISIT * k
+        per_number = 4 * k + 16 if isinstance(base, Dense) or base.has_codes else _VISIT * k
         entries = sum(term.operator.shape[0] for term in problem.terms)
         product = _CALL * (2 + len(problem.terms)) + stored * per_number + 4 * _VISIT * entries
         per_row = stored / base.shape[0] / len(problem.blocks)
-        gram = stored * per_row * (1 if isinstance(base, Dense) else _VISIT) + 2 * _CALL
+        per_pair = _CODED_PAIR if base.has_codes else _VISIT
+        gram = stored * per_row * (1 if isinstance(base, Dense) else per_pair) + 2 * _CALL
         space = space_of(problem)
         if all(isinstance(curvature, Diagonal) for curvature in curvatures) and space != "columns":
             if space in ("levels", "sparse"):
-                return (seconds_to_solve(problem) * OPERATIONS_PER_SECOND + 8 * _CALL) / product
+                operations = seconds_to_solve(problem) * OPERATIONS_PER_SECOND + 8 * _CALL
+                return (operations + gram if base.has_codes else operations) / product
             if space == "outputs":
                 return k * (gram + (width / k) ** 3 + 4 * _CALL) / product
             rows = problem.coupling_rows.shape[0] if space == "rows" else np.inf

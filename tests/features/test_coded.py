@@ -9,6 +9,7 @@ from scipy import sparse
 
 import convexlearn as cl
 from convexlearn.coded_matrix import CodedMatrix, coded_side_by_side
+from convexlearn.expansions import polynomial
 from convexlearn.features import fitted
 from convexlearn.features.coded import Coded
 from convexlearn.features.design import conditioned, shrunk
@@ -83,6 +84,7 @@ def check_operator(operator, A, random):
         (operator.take(rows, columns), A[np.ix_(rows, columns)]),
         (operator.columns(columns).toarray(), A[:, columns]),
         (operator.to_sparse().toarray(), A),
+        (operator.count_nonzeros(), np.count_nonzero(A, axis=0)),
         (operator.row_norms, np.linalg.norm(A, axis=1)),
         (operator.column_norms, np.linalg.norm(A, axis=0)),
     ]
@@ -147,6 +149,36 @@ def policies(n_rows=300, n_towns=9):
     X = np.hstack([pd.get_dummies(frame[[name]]).to_numpy(float) for name in frame])
     y = random.poisson(np.exp(X @ random.normal(0, 0.4, X.shape[1]))) * 1.0
     return frame, X, y
+
+
+def monomial(frame, name):
+    """Return the values of the feature with this name, such as `age^2*fuel=a`."""
+    values = np.ones(len(frame))
+    for factor in name.split("*"):
+        column, _, level = factor.partition("=")
+        column, _, power = column.partition("^")
+        values *= frame[column] == level if level else frame[column] ** int(power or 1)
+    return values
+
+
+@pytest.mark.parametrize("regularizer", [[], "l2"])
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("degree", [2, 3])
+def test_interactions_on_codes_are_what_their_names_say(
+    monkeypatch, always_coded, regularizer, standardize, degree
+):
+    monkeypatch.setattr(polynomial, "LEAST_SPARSE_ENTRIES", 0)
+    frame, _, y = policies(2000, 12)
+    expand = {"type": "polynomial", "degree": degree}
+    features = {"expand": expand, "standardize": standardize}
+    model = cl.solve(
+        {"loss": "squared", "regularizer": regularizer, "features": features}, frame, y
+    )
+    X = np.column_stack([monomial(frame, name) for name in model.feature_names])
+    scores = X @ model.coef + model.intercept
+    assert_allclose(model.predict(frame), scores, atol=1e-8)
+    if not (regularizer and standardize):
+        assert_allclose((y - scores) @ X, model.coef if regularizer else 0.0, atol=1e-6)
 
 
 LOSSES = {

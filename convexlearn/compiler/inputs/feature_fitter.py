@@ -66,9 +66,8 @@ class FeatureFitter:
         return self._columns(sources, self.has_baseline, as_stored)
 
     def inputs(self, settings: ColumnSettings, baselines: bool) -> tuple[Columns, Any]:
-        """Fit the columns that an expansion takes, and return them with their standardised rows."""
-        fitted, X = self._columns([settings], lambda c: baselines and self.has_baseline(c), False)
-        return fitted, fitted.standardised(written_out(X))
+        """Fit the columns that an expansion takes, and return them with what they read."""
+        return self._columns([settings], lambda c: baselines and self.has_baseline(c), False)
 
     def texts(self, block: Expanded) -> Any:
         """Return the training texts of a block that expands text."""
@@ -97,9 +96,12 @@ class FeatureFitter:
         """Return training values, with the extremes, of some inputs of a block's last step."""
         table = self.examples.table
         X = block.through(block.read(table), -1, table.places)
+        if isinstance(X, CodedMatrix) and X.sparse is None:
+            X, columns = X.numbers
+            chosen = np.searchsorted(columns, chosen).tolist()
         if isinstance(X, np.ndarray):
             return [X[:, j] for j in chosen]
-        X = X.tocsc()
+        X = written_out(X).tocsc()
         stored = (X.data[X.indptr[j] : X.indptr[j + 1]] for j in chosen)
         return [np.append(each, 0.0) if len(each) < X.shape[0] else each for each in stored]
 
@@ -268,6 +270,8 @@ def _fit_block(
         only_shifts &= not examples.table.is_of_format_2
         inputs, X = fitter.inputs(settings, steps[0].keeps_levels or only_shifts)
         part = Expanded(inputs, index, steps, [])
+        # Where workers hold the rows, there are none here.
+        X = None if X is None else part.taken(X)
     random = np.random.default_rng([spec.seed, index])
     memory_budget = spec.solve.memory * 1e9
     curves = [name for name in names if name not in part.inputs.levels]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
+from convexlearn.coded_matrix import written_out
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.feature_fitter import FeatureFitter
 from convexlearn.data.places import Places
@@ -300,7 +301,7 @@ def _values_with_gaps(columns: Columns, examples: Dataset) -> Array | SparseMatr
 
 def _expanded_values(block: Expanded, examples: Dataset) -> Any:
     """Return a partition's rows after the steps that the block has fitted so far."""
-    return block.through(block.read(examples.table), places=examples.table.places)
+    return written_out(block.matrix(examples.table))
 
 
 def _chosen_columns(
