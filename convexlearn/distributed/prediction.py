@@ -40,7 +40,7 @@ class _PartitionPredictor:
         )
         if not hasattr(rows, "iloc"):
             return predicted
-        import pandas as pd  # type: ignore[import-untyped]
+        import pandas as pd
 
         if predicted.ndim == 1:
             return pd.Series(predicted, rows.index, name=self._names)

@@ -2,13 +2,13 @@
 
 import re
 from functools import lru_cache
-from itertools import product
+from itertools import accumulate, chain, product
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from convexlearn.arrays import Array, SparseMatrix, runs, side_by_side
+from convexlearn.arrays import Array, SparseMatrix, side_by_side
 from convexlearn.components.values import Count
 from convexlearn.data.labels import composed
 from convexlearn.data.places import Places
@@ -71,22 +71,19 @@ class Token(Counting):
         """Return whether each word has each trait, working on each distinct word once."""
         from scipy import sparse
 
-        distinct: dict[str, int] = {}
-        codes = [distinct.setdefault(text, len(distinct)) for text in texts]
-        columns: list[int] = []
-        ends = [0]
         parameters = self.word, self.case, self.prefixes, self.suffixes, self.shape
-        for text in distinct:
+        columns_of = {}
+        for text in dict.fromkeys(texts):
             traits = _traits(text, *parameters)
             if grow:
-                known = [vocabulary.setdefault(trait, len(vocabulary)) for trait in traits]
-            else:
-                known = [vocabulary[trait] for trait in traits if trait in vocabulary]
-            columns += sorted(known)
-            ends.append(len(columns))
-        entries, row_ends = runs(np.array(ends), np.array(codes, np.intp))
-        csr_arrays = np.ones(len(entries)), np.array(columns, np.intp)[entries], row_ends
-        return sparse.csr_array(csr_arrays, shape=(len(texts), len(vocabulary)))
+                for trait in traits:
+                    vocabulary.setdefault(trait, len(vocabulary))
+            columns_of[text] = sorted([vocabulary[each] for each in traits if each in vocabulary])
+        rows = [columns_of[text] for text in texts]
+        columns = np.fromiter(chain.from_iterable(rows), np.intp)
+        ends = np.fromiter(accumulate(map(len, rows), initial=0), np.intp)
+        shape = len(texts), len(vocabulary)
+        return sparse.csr_array((np.ones(len(columns)), columns, ends), shape)
 
     def presence(self, texts: list[str], vocabulary: dict[str, int]) -> SparseMatrix:
         return self._counts(list(map(composed, texts)), vocabulary, grow=True)
