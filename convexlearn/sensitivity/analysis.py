@@ -1,6 +1,7 @@
 """From an optimal outcome to `result.duals`."""
 
 from collections.abc import Callable
+from typing import cast
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import DualView, HasDuals
@@ -23,7 +24,10 @@ def duals_of(
     `scores` are those of the training rows. If it `may_wait`, all that needs no features is
     `deferred`.
     """
-    if not isinstance(task, HasDuals) or (view := task.dual_view(outcome)) is None:
+    # Python remembers the answer for a class, and would look at every method of an instance.
+    if not issubclass(type(task), HasDuals):
+        return None
+    if (view := cast(HasDuals, task).dual_view(outcome)) is None:
         return None
     problem, terms, _ = view
     solution = outcome.certificate.solution

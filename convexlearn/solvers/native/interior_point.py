@@ -32,6 +32,7 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, OptimalitySums, TermState
 from convexlearn.solvers.native.curve_state import CurveState
 from convexlearn.solvers.native.norm_state import NormState
+from convexlearn.solvers.native.ridge_state import RidgeState, is_ridge
 from convexlearn.solvers.native.settled_rows import SettledRows, settle, undecided
 from convexlearn.solvers.native.simplex_state import SimplexState
 
@@ -129,6 +130,8 @@ class InteriorPoint(ProblemSolver):
 def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
     if isinstance(term.function, Highest):
         return SimplexState(term, units)
+    if is_ridge(term):
+        return RidgeState(term)
     if is_curve(term.function):
         return CurveState(term, units, space)
     return (NormState if is_of_lengths(term.function) else TermState)(term, units, space)
@@ -150,6 +153,8 @@ def _short_of_overflow(problem: Problem, w: Array) -> Array:
 
 def _combined(*moves: Move) -> Move:
     """Return the effect of one direction on several terms together."""
+    if len(moves) == 1:
+        return moves[0]
     primal, dual, *products = zip(*moves, strict=True)
     return Move(max(primal), max(dual), *map(sum, products))
 

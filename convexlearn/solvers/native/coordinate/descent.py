@@ -19,6 +19,7 @@ from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.coordinate.narrow import by_pivoting
 from convexlearn.solvers.native.coordinate.proximal_newton import ProximalNewton
 from convexlearn.solvers.native.coordinate.work import LEAST_COSTLY, Work
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
@@ -70,6 +71,9 @@ class CoordinateDescent(ProblemSolver):
         return Rewritten(problem)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        if (exact := by_pivoting(problem, self.start and self.start.w)) is not None:
+            budget.report(0.0)
+            yield exact
         work = Work(self._visits, budget)
         iterate = _Iterate(problem, self.start, work)
         goal = 0.5 * tolerance
