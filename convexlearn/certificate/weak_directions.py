@@ -55,7 +55,8 @@ def weak_directions(problem: Problem) -> list[WeakDirections]:
     p = operators[0].shape[1]
     radii = _coefficient_radii(problem)[:p]
     columns = np.flatnonzero(radii > _HELD * problem.score_unit)
-    if len(columns) > 1 and operators[0].n_stored < operators[0].shape[0] * p:
+    is_dense = operators[0].n_stored == operators[0].shape[0] * p or operators[0].is_nearly_dense
+    if len(columns) > 1 and not is_dense:
         columns = _worth_examining(operators, columns, n)
     if len(columns) < 2 or min(len(columns), n) > LARGEST_FACTOR:
         return []

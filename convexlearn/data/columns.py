@@ -142,6 +142,9 @@ def factorised(values: Sequence[T]) -> tuple[list[T], Indices]:
 class TextCells:
     """The text of one column. Another store overrides every method."""
 
+    # Whether some of its distinct texts may be in no row.
+    has_idle_texts = False
+
     def __init__(self, texts: Sequence[str]) -> None:
         self._texts = texts
 
@@ -267,7 +270,8 @@ class TextColumn:
         else:
             bad = read.missing | np.isinf(read.numbers)
         codes = read.codes[rows]
-        present = self._present if isinstance(rows, slice) else np.flatnonzero(np.bincount(codes))
+        has_every_text = isinstance(rows, slice) and not self._cells.has_idle_texts
+        present = np.arange(len(labels)) if has_every_text else np.flatnonzero(np.bincount(codes))
         if bad[present].any():
             raise self._fault(first_row(bad[codes], rows))
         for i in present[read.missing[present]].tolist():
@@ -395,11 +399,6 @@ class TextColumn:
             words[:] = False
         texts = trimmed if self._from_file else texts
         return _Reading(codes, texts, numbers, missing, ambiguous, words, boolean)
-
-    @cached_property
-    def _present(self) -> Indices:
-        """The positions of the texts that some row has."""
-        return np.flatnonzero(np.bincount(self._reading.codes))
 
     @cached_property
     def _padded_code(self) -> str | None:

@@ -109,9 +109,9 @@ class Coded(Explicit):
         by_pair = np.zeros((p + 1, p + 1))
         for k, first in enumerate(self.codes[:-1]):
             coded_loops.add_by_pair(first, self.codes[k + 1 :], weights, by_pair)
-        gram = np.empty((p, p))
-        coded_loops.symmetrise(by_pair, self.heights, gram)
-        gram.flat[:: p + 1] = self._level_sums(weights) * self.heights**2
+        coded_loops.symmetrise(by_pair, np.append(0.0, self.heights))
+        gram = by_pair[1:, 1:]
+        np.fill_diagonal(gram, self._level_sums(weights) * self.heights**2)
         return gram
 
     def _levels_by_blocks(self, other: Coded, weights: Array) -> Array:
@@ -158,6 +158,11 @@ class Coded(Explicit):
         border[:, others._other_columns] = category._levels_by_blocks(others, weights)
         border[:, -1] = category.diagonal(weights)
         return out
+
+    def are_indicators(self, columns: Indices) -> bool:
+        """Return whether all are levels, but perhaps for a column of ones."""
+        others = columns[self.categories[columns] < 0]
+        return len(others) <= 1 and bool(np.all(self.take(np.arange(self.shape[0]), others) == 1))
 
     def nearest_overlaps(self) -> Indices:
         """Return them as if any two columns overlapped but the levels of one category."""

@@ -14,7 +14,7 @@ from convexlearn.arrays import Array, Indices
 from convexlearn.coded_matrix import Codes
 from convexlearn.compiled import compiled
 
-_STRIP = 64
+_STRIP = 16
 
 
 @compiled
@@ -53,16 +53,14 @@ def add_by_pair(first: Codes, codes: Codes, weights: Array, out: Array) -> None:
 
 
 @compiled
-def symmetrise(by_pair: Array, heights: Array, gram: Array) -> None:
-    """Fill in the products of indicators of these heights, from the sums for either order."""
+def symmetrise(by_pair: Array, heights: Array) -> None:
+    """Turn the sums for pairs in either order into the products of indicators of these heights."""
     # Narrow strips keep the transpose in cache.
-    for start in range(0, len(gram), _STRIP):
-        for i in range(len(gram)):
-            for j in range(np.uint64(start), np.uint64(min(start + _STRIP, len(gram)))):
-                code = j + np.uint64(1)
-                gram[i, j] = (by_pair[i + 1, code] + by_pair[code, i + 1]) * (
-                    heights[i] * heights[j]
-                )
+    for start in range(0, len(heights), _STRIP):
+        for i in range(start, len(heights)):
+            for j in range(start, min(start + _STRIP, i)):
+                product = (by_pair[i, j] + by_pair[j, i]) * (heights[i] * heights[j])
+                by_pair[i, j] = by_pair[j, i] = product
 
 
 @compiled

@@ -6,6 +6,7 @@ latest products, and `Selection` picks and scales entries. `coded` has a design 
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.arrays import MOST_SPARSE_DENSITY, Array, Entrywise, Indices, SparseMatrix
 
 # This many numbers stay in cache.
 CACHE_ENTRIES = 2**17
@@ -58,6 +59,10 @@ class Operator(ABC):
         """Return how many entries of each column are not zero."""
         return np.bincount(self.to_sparse().indices, minlength=self.shape[1]).astype(float)
 
+    def are_indicators(self, columns: Indices) -> bool:
+        """Return whether these columns are known to hold only zeros and one power of two each."""
+        return False
+
     def nearest_overlaps(self) -> Indices:
         """Return for each column the nearest one before it that shares a row with it, or −1."""
         matrix = self.to_sparse()
@@ -93,6 +98,11 @@ class Operator(ABC):
     def n_nonzero(self) -> int:
         """About how many it would hold as a sparse matrix."""
         return self.n_stored
+
+    @property
+    def is_nearly_dense(self) -> bool:
+        """Whether it has codes, but so few levels that a dense copy is affordable."""
+        return self.has_codes and self.n_stored >= MOST_SPARSE_DENSITY * math.prod(self.shape)
 
     @property
     def prototype(self) -> Operator:

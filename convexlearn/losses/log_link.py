@@ -80,7 +80,9 @@ class _PoissonCurve(Curve):
     """y·(eᵗ − t − 1), or eᵗ where y = 0."""
 
     def value(self, z: Array, y: Array) -> Array:
-        return np.where(y > 0, _reference_mean(y) * (np.expm1(z) - z), np.exp(z))
+        # The term that does not apply is zero, or NaN after an overflow. `where` is twice as slow.
+        with np.errstate(invalid="ignore"):
+            return np.fmax(y * (np.expm1(z) - z), (y == 0) * np.exp(z))
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         mean = _reference_mean(y) * np.exp(z)

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.arrays import MOST_SPARSE_DENSITY
 from convexlearn.features.operators import Dense, relocated
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.distributed_terms import DistributedTerm, designs
@@ -28,9 +27,7 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
     is_dense = isinstance(operators[0], Dense) or (
         problem.is_distributed and operators[0].n_stored == n * p
     )
-    if operators[0].has_codes:
-        is_dense = sum(operator.n_stored for operator in operators) >= MOST_SPARSE_DENSITY * n * p
-    if not is_dense and n * p > _MOST_DENSIFIED:
+    if not (is_dense or operators[0].is_nearly_dense) and n * p > _MOST_DENSIFIED:
         return None
     # Every output has the same penalties, so the first stands for all.
     is_free = problem.free_columns[:p]

@@ -231,6 +231,20 @@ def test_every_solver_reaches_the_optimum_of_the_written_design(loss, penalty, s
     assert objective.value == pytest.approx(optimum, rel=2e-6)
 
 
+@pytest.mark.usefixtures("always_coded")
+@pytest.mark.parametrize(
+    ("north", "south", "names"),
+    [("n", "s", r"'region=s', '\(intercept\)'"), (0.3, 0.0, "'region'")],
+)
+def test_a_column_that_others_determine_is_named_with_them(north, south, names):
+    frame, _, y = policies()
+    frame["region"] = np.where(frame["town"].isin(["t0001", "t0002"]), north, south)
+    message = f"of 'town=t0001', 'town=t0002', {names} are not identified"
+    with pytest.warns(cl.ConvexLearnWarning, match=message):
+        model = cl.solve({"loss": "poisson"}, frame, y)
+    assert model.result.status == "optimal"
+
+
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 @pytest.mark.parametrize(("n_rows", "n_towns"), [(70_000, 100), (52_000, 4500)])
 def test_a_large_frame_meets_the_optimality_conditions(monkeypatch, penalty, n_rows, n_towns):
@@ -249,9 +263,10 @@ def test_a_large_frame_meets_the_optimality_conditions(monkeypatch, penalty, n_r
     spec = {"loss": "poisson", "regularizer": regularizer, "solve": {"tolerance": 1e-10}}
     model = cl.solve(spec, frame, y)
     means = np.exp(X @ model.coef + model.intercept)
-    slope = (y - means) @ X / 0.2
-    is_used = model.coef != 0
-    expected = model.coef if penalty == "l2" else np.where(is_used, np.sign(model.coef), slope)
+    slope = (y - means) @ X
+    of_penalty = np.where(model.coef == 0, slope.clip(-0.2, 0.2), 0.2 * np.sign(model.coef))
+    violation = slope - (0.2 * model.coef if penalty == "l2" else of_penalty)
     assert model.result.status == "optimal"
-    assert_allclose(slope, expected if penalty == "l2" else expected.clip(-1, 1), atol=2e-2)
+    # This is what Newton steps on single coefficients could still gain.
+    assert np.sum(violation**2 / (means @ X**2)) / 2 < 1e-9 * model.result.objective
     assert_allclose(model.predict(frame), means, rtol=1e-10)

@@ -201,6 +201,8 @@ def _with_type(column: Column, whole: ColumnProfile) -> Column:
 class _CellsWithSpellings(TextCells):
     """A partition's cells, whose distinct texts include spellings that no row of it has."""
 
+    has_idle_texts = True
+
     def __init__(self, cells: TextCells, spellings: Sequence[str], are_all_numerals: bool) -> None:
         self._cells = cells
         self._spellings = spellings

@@ -23,6 +23,8 @@ _FEW = 64
 # Among more penalised columns than this, a factorisation would cost more than the fit. Only those
 # that are multiples of each other are then looked for.
 _MOST_PENALISED = 200
+# Columns may be dependent if their correlations have a pivot or an eigenvalue below this.
+_SUSPECT = 1e-10
 # A column is undetermined if its unit vector has a squared length of this much in the null space.
 _LEAST_FREEDOM = 1e-9
 _PROBES = 4
@@ -112,7 +114,8 @@ def _dependent(operators: list[Operator], columns: Indices) -> Indices:
     if len(columns) * min(len(columns), n_rows) > LARGEST_FACTOR**2:
         # Too large to factorise; more columns than rows settles it all the same.
         return columns if len(columns) > n_rows else columns[:0]
-    narrowed = len(columns) > _FEW and not isinstance(operators[0], DistributedOperator)
+    is_dear = len(columns) > _FEW or (operators[0].has_codes and len(columns) > 1)
+    narrowed = is_dear and not isinstance(operators[0], DistributedOperator)
     if isinstance(operators[0], Dense) and len(columns) > 2 * n_rows:
         # The Gram matrix would be larger than the data, and clear hardly any column.
         narrowed = False
@@ -120,9 +123,16 @@ def _dependent(operators: list[Operator], columns: Indices) -> Indices:
         if moved is not None:
             return moved
     if narrowed:
-        operators, columns = _suspects(operators, columns)
+        columns, correlations = _suspects(operators, columns)
         if not len(columns):
             return columns
+        if all(operator.are_indicators(columns) for operator in operators):
+            # Their Gram matrix has exact counts, so it shows as much as the rows do.
+            values, vectors = np.linalg.eigh(correlations)
+            return columns[np.sum(vectors[:, values < _SUSPECT] ** 2, axis=1) > _LEAST_FREEDOM]
+        # Empty rows, which most sparse ones now are, would only slow the factorisation.
+        parts = _on_columns(operators, columns)
+        operators = [part.rows(np.union1d(np.flatnonzero(part.row_norms), [0])) for part in parts]
     seen = row_space(operators, np.arange(len(columns)) if narrowed else columns)
     if seen is None:
         return columns[:0]
@@ -145,28 +155,26 @@ def _moved_by_null_space(design: Dense, columns: Indices) -> Indices | None:
     return columns[np.mean(probes[columns] ** 2, axis=1) > _LEAST_FREEDOM]
 
 
-def _suspects(operators: list[Operator], columns: Indices) -> tuple[list[Operator], Indices]:
-    """Return the operators on the nearly dependent columns alone, and those columns.
+def _on_columns(operators: list[Operator], columns: Indices) -> list[Explicit]:
+    return [each.on_columns(columns) for each in operators if isinstance(each, Explicit)]
 
-    Their Gram matrix shows which they are.
-    """
+
+def _suspects(operators: list[Operator], columns: Indices) -> tuple[Indices, Array]:
+    """Return the nearly dependent columns, and their Gram matrix with a unit diagonal."""
     from scipy.linalg import lapack, solve_triangular
-
-    def on(kept: Indices) -> list[Explicit]:
-        return [each.on_columns(kept) for each in operators if isinstance(each, Explicit)]
 
     if 2 * len(columns) > operators[0].shape[1] and operators[0].shape[1] <= LARGEST_FACTOR:
         matrix = gram(operators, [1.0] * len(operators))[np.ix_(columns, columns)]
     else:
-        matrix = total(part.gram(1.0) for part in on(columns))
+        matrix = total(part.gram(1.0) for part in _on_columns(operators, columns))
     if is_healthy(matrix):
-        return [], columns[:0]
+        return columns[:0], matrix[:0, :0]
     scale = 1 / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
+    correlations = matrix * scale * scale[:, None]
     with blas_threads.one_thread():
-        factor, order, rank, _ = lapack.dpstrf(matrix * scale * scale[:, None], tol=1e-10)
+        factor, order, rank, _ = lapack.dpstrf(correlations, tol=_SUSPECT)
         mixtures = solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
     involved = np.ones(len(columns), bool)
     involved[:rank] = np.abs(mixtures).max(axis=1, initial=0.0) > 1e-9
-    columns = columns[np.sort(order[involved] - 1)]
-    # Empty rows, which most sparse ones now are, would only slow the factorisation.
-    return [p.rows(np.union1d(np.flatnonzero(p.row_norms), [0])) for p in on(columns)], columns
+    places = np.sort(order[involved] - 1)
+    return columns[places], correlations[np.ix_(places, places)]

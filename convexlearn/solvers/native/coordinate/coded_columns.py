@@ -8,6 +8,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
 from convexlearn.features.operators import Explicit
+from convexlearn.solvers.native.coordinate.costs import WIDEST_GRAM
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 
 
@@ -15,12 +16,13 @@ class CodedColumns(WorkingColumns):
     """The columns of a working set for one output, which are gathered only for sweeps on them.
 
     A pass over codes costs the same for some levels as for all. So products are the design's own,
-    and so is the Gram matrix while the whole one is small beside the data.
+    and the set takes all the features while their Gram matrix is small beside the data.
     """
 
     def __init__(self, designs: Sequence[Explicit], free: list[Array] | None) -> None:
         super().__init__(designs, free)
         self._width = designs[0].shape[1]
+        self.takes_all = 4 * self._width**2 <= min(designs[0].n_stored, 4 * WIDEST_GRAM**2)
         self._narrowed: list[Explicit] = []
 
     @property
@@ -78,14 +80,13 @@ class CodedColumns(WorkingColumns):
         return total(design.diagonal(d) for design, d in pairs)[None, self.features]
 
     def gram_rows(self, h: Sequence[Array], first: int) -> Array:
-        if 4 * self._width**2 <= self.designs[0].n_stored:
+        if self.takes_all:
             whole = total(parallel.each(_gram, self.designs, h))
-            return whole.take(self.features, 0).take(self.features, 1)
+            return whole[self.features].take(self.features, axis=1)
         if not self._narrowed:
-            self._narrowed = parallel.each(
-                lambda each: each.on_columns(self.features), self.designs
-            )
-        return total(parallel.each(_gram, self._narrowed, h))
+            self._narrowed = [design.on_columns(self.features) for design in self.designs]
+        # The operators remember their Gram matrices, and the caller overwrites this one.
+        return np.array(total(parallel.each(_gram, self._narrowed, h)))
 
 
 def _gram(design: Explicit, h: Array) -> Array:

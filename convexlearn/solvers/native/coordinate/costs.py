@@ -24,6 +24,8 @@ def gram_cost(columns: WorkingColumns) -> float:
     products = columns.n_stored**2 / columns.n_rows
     if columns.is_dense:
         return products / 12
+    if columns.designs[0].has_codes:
+        return 0.8 * products + 20 * len(columns.features) ** 2
     return 3 * products + 60 * columns.n_stored + 20 * len(columns.features) ** 2
 
 

@@ -160,6 +160,9 @@ class _Iterate:
         if penalty.has_groups and len(self.newton.W) == 1:
             multiple *= 2
         self.least_growth = int(_FIRST_SIZE * multiple)
+        if newton.designs[0].has_codes:
+            # More levels add nothing to a pass over the codes, only to the Gram matrix.
+            self.least_growth = max(self.least_growth, int(np.sqrt(self.columns.n_stored) / 2))
 
     def _levels(self) -> Array:
         """Return the gradient sizes that violations are measured against."""
@@ -188,6 +191,10 @@ class _Iterate:
     def _choose(self) -> float:
         """Renew the working set, and return the highest entry score that is left out."""
         columns = self.columns
+        if columns.takes_all:
+            missing = np.setdiff1d(np.arange(len(self.level)), columns.features)
+            columns.extend(self._in_groups(missing))
+            return 0.0
         used = self.penalty.support(self.newton.W)
         n_used = int(np.count_nonzero(used))
         scores = np.where(used, -np.inf, self.entry_scores)
@@ -216,7 +223,7 @@ class _Iterate:
         """Solve on a working set, and return the gap."""
         left_out = self._choose()
         violation = max(0.2 * left_out, 0.3 * goal / self.sensitivity)
-        if not self.newton.is_quadratic:
+        if not (self.newton.is_quadratic or self.columns.takes_all):
             # With features still to be found, more digits would be wasted.
             violation = max(violation, 1e-3 * float(self.entry_scores.max()))
         columns = self.columns

@@ -44,6 +44,11 @@ _LEAST_DAMPING = 1e-6
 _FRESH_RATE = 0.03
 # One on an old model that leaves more than this calls for a fresh one, whatever that costs.
 _SLOW_RATE = 0.5
+# A Gram matrix on codes that costs fewer steps than this is renewed at a lower rate already,
+# while the mismatch shows that the optimum is still far.
+_STEPS_PER_CHEAP_GRAM = 6
+_USEFUL_RATE = 0.06
+_FAR = 1e-5
 _FORCING = 0.05
 # The next model's mismatch is taken to be this fraction of the last one's.
 _NEXT_MISMATCH = 0.01
@@ -252,7 +257,9 @@ class ProximalNewton:
         useful = math.log(max(rate, _FRESH_RATE)) / math.log(_FRESH_RATE)
         self._lost_to_age += (1 - useful) * step_cost
         renewal = costs.gram_cost(columns) + columns.gram.factor.size**3 / 12
-        if rate > _SLOW_RATE or self._lost_to_age > renewal:
+        is_cheap = self.designs[0].has_codes and renewal < _STEPS_PER_CHEAP_GRAM * step_cost
+        is_due = is_cheap and rate > _USEFUL_RATE and self._mismatch > _FAR
+        if is_due or rate > _SLOW_RATE or self._lost_to_age > renewal:
             columns.gram = None
 
     def gram(self) -> WorkingGram | None:

@@ -21,6 +21,9 @@ class WorkingColumns:
     `parts` holds them for each block of rows. `free` is one more column, to be minimised out.
     """
 
+    # Whether all the features cost no more than some, so that none is to be left out.
+    takes_all = False
+
     def __init__(self, designs: Sequence[Explicit], free: list[Array] | None) -> None:
         self.designs = designs
         self.free = free
