@@ -67,6 +67,9 @@ class FoldFits:
         self._start: WarmStart[Any] | None = None
         self._quick: QuickPath | None = None
         self._has_lost_quick_path = False
+        # The fold on a triangle that stands for its rows, until that is first followed.
+        self.compressed: Callable[[], CompiledTask | None] | None = None
+        self._on_triangle: QuickPath | None = None
         self.scores: list[float] = []
         # How many of the scored fits were not proved optimal.
         self.n_unproved = 0
@@ -92,6 +95,10 @@ class FoldFits:
     def _fit(
         self, index: int | None, strengths: list[float], on_scored: Callable[[], None]
     ) -> None:
+        if index is not None:
+            strengths = self._follow_triangle(index, strengths, on_scored)
+        if not strengths:
+            return
         try:
             task = self._task or self._compile(index, strengths[0])
         except SpecError as error:
@@ -113,6 +120,20 @@ class FoldFits:
             if math.isfinite(point.outcome.certificate.objective):
                 self._start = point.outcome.start
 
+    def _follow_triangle(
+        self, index: int, strengths: list[float], on_scored: Callable[[], None]
+    ) -> list[float]:
+        """Score as many strengths as the compressed fold can, and return those that are left."""
+        if self.compressed is not None and (task := self.compressed()) is not None:
+            self._on_triangle = QuickPath.of(task, index, self._budget)
+        self.compressed = None
+        if self._on_triangle is None:
+            return strengths
+        remaining = self._follow(self._on_triangle, strengths, on_scored)
+        if remaining:
+            self._on_triangle = None
+        return remaining
+
     def _follow_quick_path(
         self, task: CompiledTask, index: int, strengths: list[float], on_scored: Callable[[], None]
     ) -> list[float]:
@@ -122,18 +143,24 @@ class FoldFits:
             quick = QuickPath.of(task, index, self._budget)
         if quick is None:
             return strengths
+        remaining = self._follow(quick, strengths, on_scored)
+        if remaining:
+            self._start = quick.start()
+            self._has_lost_quick_path = True
+        self._task = task if self.keeps_task else None
+        self._quick = quick if self.keeps_task and not remaining else None
+        return remaining
+
+    def _follow(
+        self, quick: QuickPath, strengths: list[float], on_scored: Callable[[], None]
+    ) -> list[float]:
+        """Score strengths along a quick path, and return those that there is still time for."""
         n_done = 0
         for batch in quick.batches(strengths, is_returned=False):
             for score in self.scorer.of_many(quick.task, quick.held_out_scores(batch)):
                 self.scores.append(score)
                 on_scored()
             n_done += len(batch.W)
-        if n_done < len(strengths) and not self._budget.spent:
-            self._start = quick.start()
-            self._has_lost_quick_path = True
-            quick = None
-        self._task = task if self.keeps_task else None
-        self._quick = quick if self.keeps_task else None
         return [] if self._budget.spent else strengths[n_done:]
 
     def _compile(self, index: int | None, strength: float) -> CompiledTask:

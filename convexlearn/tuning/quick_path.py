@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.errors import dotted
@@ -69,7 +70,11 @@ class QuickPath:
         coordinates = self.task.coordinates
         rows = self.task.samples["test"]
         coefs = batch.W[:, : len(coordinates.scale)] / coordinates.scale
-        scores = np.ascontiguousarray((rows.inputs.matrix @ coefs.T).T)
+        matrix = rows.inputs.matrix
+        if isinstance(matrix, np.ndarray):
+            scores = parallel.product(coefs, matrix.T)
+        else:
+            scores = np.ascontiguousarray((matrix @ coefs.T).T)
         if coordinates.has_intercept:
             intercepts = batch.W[:, -1] + (coordinates.origin - coefs @ coordinates.centre)
             scores += intercepts[:, None]

@@ -18,7 +18,7 @@ from convexlearn import blas_threads, clock, parallel
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.components.values import PYTHON_OBJECT
-from convexlearn.errors import DataError, dotted
+from convexlearn.errors import DataError, SpecError, dotted
 from convexlearn.families.compiling import recompiled
 from convexlearn.memory import shortage
 from convexlearn.model.result import Tuning
@@ -39,7 +39,9 @@ from convexlearn.tuning.curve import (
 from convexlearn.tuning.fold_fits import FoldFits, without_unseen_classes
 from convexlearn.tuning.folds import Fold, make_folds
 from convexlearn.tuning.grid import ScoredCandidate, SearchGrid
+from convexlearn.tuning.quick_path import quick_penalties
 from convexlearn.tuning.scoring import Scorer
+from convexlearn.tuning.shared_squares import SharedSquares, can_share_squares
 
 if TYPE_CHECKING:
     from convexlearn.checkpoints.checkpointer import Checkpointer
@@ -48,6 +50,8 @@ if TYPE_CHECKING:
 _TIME_FRACTION = 0.75
 # With fewer numbers than this in the data, fits are mostly Python, which threads only slow.
 _LEAST_PARALLEL = 200_000
+# With fewer than this, a quick path is over before anybody could want part of it.
+_LEAST_BATCHED = 50_000
 
 
 class RemoteFolds(Protocol):
@@ -228,11 +232,14 @@ class _GridSearch:
         """Return each fold's fits, with any scores from a checkpoint, and what it reports to."""
         spec = self._spec_for_folds(setting)
         saved = self._checkpointer.saved.folds if self._checkpointer else {}
+        shared = self._shared_squares(spec)
         fits = []
         on_scored: list[Callable[..., None]] = []
         for k, rows in enumerate(self.folds):
             budget = self.budget.beside()
             fold = FoldFits(self.task, spec, rows, self.scorer, budget, self._keeps_tasks)
+            if shared is not None:
+                fold.compressed = partial(shared.task_of, k)
             # Saved scores are of use only on the same grid.
             key = f"{number}/{k}/{strengths[0]:.3g}-{strengths[-1]:.3g}"
             scores, fold.n_unproved = saved.get(key, ([], 0))
@@ -241,6 +248,23 @@ class _GridSearch:
             fits.append(fold)
             on_scored.append(partial(self._note_scores, key, fold))
         return fits, on_scored
+
+    def _shared_squares(self, spec: Spec) -> SharedSquares | None:
+        """Return what the folds of a path can share at one setting, if they can share anything."""
+        task = self.task
+        key = self.grid.path_key
+        if key is None or self._remote is not None or not can_share_squares(task, self.folds):
+            return None
+        if len(self.settings) > 1:
+            try:
+                task = recompiled(task, spec, task.training)
+            except (DataError, SpecError):
+                # Each fold meets the error again, and is passed over.
+                return None
+        if not can_share_squares(task, self.folds) or quick_penalties(task, int(key[1])) is None:
+            return None
+        assert task.explicit is not None
+        return SharedSquares(task.explicit, self.folds)
 
     def _spec_for_folds(self, setting: dict[Key, Any]) -> Spec:
         """Return the spec at a setting. Folds on threads share the memory for kernel values."""
@@ -258,7 +282,13 @@ class _GridSearch:
         may_stop = self.grid.stops_early or self.budget.time_limit is not None
         if self._keeps_tasks and may_stop:
             return 5
+        if not may_stop and _data_size(self.task) < _LEAST_BATCHED and self._is_quick():
+            return n_strengths
         return 25 if self._keeps_tasks or may_stop else n_strengths
+
+    def _is_quick(self) -> bool:
+        key = self.grid.path_key
+        return key is not None and quick_penalties(self.task, int(key[1])) is not None
 
     def _advance(
         self,

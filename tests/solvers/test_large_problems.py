@@ -17,6 +17,7 @@ from convexlearn.features import design
 from convexlearn.solvers.attempts import BareProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native import subsample
+from convexlearn.solvers.native.coordinate import costs, proximal_newton
 from convexlearn.solvers.native.coordinate import descent as coordinate_descent
 from convexlearn.solvers.search import search
 from tests.support.cases import data_for, fit, label
@@ -75,6 +76,20 @@ def test_coordinate_descent_on_wide_data(loss, penalty, layout):
     check(spec, X, y, ["coordinate_descent"], layout(X), weight=weight, offset=X[:, 0] / 10)
 
 
+@LAYOUTS
+@pytest.mark.parametrize("on_gram", [True, False], ids=["gram", "columns"])
+@pytest.mark.parametrize("penalty", ["l1", "elastic_net", "nonnegative"])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber"])
+@pytest.mark.grid
+def test_the_compiled_loops_that_large_data_get(loss, penalty, on_gram, layout, monkeypatch):
+    monkeypatch.setattr(proximal_newton, "_LEAST_FOR_NUMBA", 0)
+    monkeypatch.setattr(proximal_newton.ProximalNewton, "_prefers_gram", lambda _: on_gram)
+    monkeypatch.setattr(costs, "WIDEST_GRAM", 0)
+    spec, (X, y) = {"loss": loss, **SPARSE_PENALTIES[penalty]}, wide(loss)
+    weight = 1.0 + np.arange(len(y)) % 3
+    check(spec, X, y, ["coordinate_descent"], layout(X), weight=weight, offset=X[:, 0] / 10)
+
+
 @pytest.mark.parametrize("penalty", SPARSE_PENALTIES)
 @pytest.mark.parametrize("loss", ["absolute", "hinge", "minimax"])
 def test_a_working_set_for_losses_with_kinks(loss, penalty):
@@ -105,7 +120,8 @@ def test_newton_steps_finish_many_outputs_on_nearly_equal_columns(regularizer):
     agrees(spec, X, y, y, ["coordinate_descent"])
 
 
-def test_coordinate_descent_gives_way_when_its_visits_are_spent():
+def test_coordinate_descent_gives_way_when_its_visits_are_spent(monkeypatch):
+    monkeypatch.setattr(proximal_newton, "_LEAST_FOR_NUMBA", 0)
     X, y = wide("squared")
     problem = cl.compile({"loss": "squared", **SPARSE_PENALTIES["l1"]}, X, y)._task.problem
     proved = []
@@ -136,26 +152,6 @@ def test_the_lasso_equals_scikit_learns(seed, share, correlation, intercept):
     reached = np.sum((peer.predict(X) - y) ** 2) / 2 + strength * np.abs(peer.coef_).sum()
     assert ours.lower_bound <= reached * (1 + 1e-12)
     assert ours.objective == pytest.approx(reached, rel=1e-6)
-
-
-@pytest.mark.parametrize("loss", ["squared", "logistic"])
-def test_screening_drops_only_features_that_end_at_zero(loss, monkeypatch):
-    survivors, screen = [], coordinate_descent._Iterate._screen
-
-    def watched(self, gap):
-        screen(self, gap)
-        survivors.extend([] if self.survivors is None else [self.survivors.features])
-
-    monkeypatch.setattr(coordinate_descent._Iterate, "_screen", watched)
-    monkeypatch.setattr(coordinate_descent, "_FIRST_SIZE", 1)
-    random = np.random.default_rng(0)
-    X = random.normal(size=(200, 1500))
-    y = np.sign(X[:, :8].sum(axis=1))
-    spec = {"loss": loss, "regularizer": cl.L1(30 if loss == "squared" else 15)}
-    fit(spec, X, y, solver="coordinate_descent")
-    used = np.flatnonzero(fit(spec, X, y, solver="working_set").coef)
-    assert survivors
-    assert all(len(each) < 400 and set(used) <= set(each) for each in survivors)
 
 
 @LAYOUTS

@@ -20,7 +20,7 @@ from convexlearn.solvers.native.coordinate.sweep_state import (
     Quadratic,
     SweepPenalty,
 )
-from convexlearn.solvers.native.coordinate.work import STRETCH, Pace, Work
+from convexlearn.solvers.native.coordinate.work import MET_PER_LEFT, STRETCH, Pace, Work
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram, without_free
 
@@ -105,7 +105,13 @@ def descend_blocks(
     gram = columns.gram if q.kind == GRAM else None
     ends = np.append(np.flatnonzero(penalty.group_head == np.arange(m)), m)
     sweep_penalty = SweepPenalty(
-        penalty.l1, penalty.l2, penalty.lower, penalty.upper, penalty.weight, ends, allowed
+        penalty.l1,
+        penalty.l2,
+        penalty.lower,
+        penalty.upper,
+        penalty.weight,
+        ends,
+        MET_PER_LEFT * allowed,
     )
     overlaps = columns.overlaps[ends[:-1]]
     nudge = 1e-3 * size**0.5

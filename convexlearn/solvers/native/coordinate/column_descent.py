@@ -13,12 +13,13 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.solvers.native.coordinate import costs
-from convexlearn.solvers.native.coordinate.work import Pace, Work
+from convexlearn.solvers.native.coordinate.work import MET_PER_LEFT, Pace, Work
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 from convexlearn.solvers.native.coordinate.working_gram import without_free
 
-_MEMORY = 6
-_RELAXATION = 1.0
+_MEMORY = 5
+# Each step goes this far, as a multiple of the step to the least value along its entry.
+_RELAXATION = 1.15
 # The pace is judged after this many sweeps, and then after twice as many each time.
 _FIRST_CHECK = 8
 # An entry at its kink is passed over while it is this many times the violation from leaving it.
@@ -66,7 +67,15 @@ class ColumnDescent:
         m = len(start)
         bounds = penalty.lower, penalty.upper
         table = np.array(
-            [gradient, self._along, self._diagonal, penalty.l1, penalty.l2, *bounds, allowed]
+            [
+                gradient,
+                self._along,
+                self._diagonal,
+                penalty.l1,
+                penalty.l2,
+                *bounds,
+                MET_PER_LEFT * allowed,
+            ]
         )
         mixer = _Anderson(penalty, start, gradient, self._diagonal, len(self._root))
         margins = np.empty(m)

@@ -1,9 +1,8 @@
 """Working-set coordinate descent and proximal Newton, for a smooth loss with `Groupwise` penalties.
 
-A round takes the gradient in all features, which gives the duality gap. Features that the gap
-proves to be zero are dropped (Ndiaye, Fercoq, Gramfort and Salmon 2017). Those that are in use, and
-those that violate their optimality conditions most, form the working set, on which Newton steps
-minimise quadratic models of the loss (see `proximal_newton`).
+A round takes the gradient in all features, which gives the duality gap. The features that are in
+use, and those that violate their optimality conditions most, form the working set, on which Newton
+steps minimise quadratic models of the loss (see `proximal_newton`).
 """
 
 from collections.abc import Iterator
@@ -28,8 +27,10 @@ _MOST_ROUNDS = 200
 # It gives up after this many rounds in which neither the gap nor the objective improves.
 _PATIENCE = 5
 _FIRST_SIZE = 100
-# Screening takes effect once it leaves at most this fraction of the features.
-_MOST_SURVIVING = 0.25
+# A working set is full when this fraction of it is in use.
+_FULL = 0.95
+# One that is to gain more than this share of all the features takes them all.
+_MOST_SHARE = 0.3
 
 
 class _FinalState(NamedTuple):
@@ -71,7 +72,8 @@ class CoordinateDescent(ProblemSolver):
         return Rewritten(problem)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        if (exact := by_pivoting(problem, self.start and self.start.w)) is not None:
+        start = None if self.start is None else self.start.w
+        if (exact := by_pivoting(problem, start)) is not None:
             budget.report(0.0)
             yield exact
         work = Work(self._visits, budget)
@@ -133,56 +135,52 @@ class _Iterate:
         if final:
             newton.columns = final.columns
         self.columns = newton.columns
-        # The features that screening has left, and their columns; None for all.
-        self.survivors: WorkingColumns | None = None
         if final and _is_same(final.W, W, problem.score_unit):
             newton.move_to(W, final.z)
             self.G = final.G
         else:
             newton.move_to(W)
-            self.G = self._gradient()
-        self.lengths = newton.lengths
+            self.G = self.newton.full_gradient()
         self.level = self._levels()
         self.entry_scores = penalty.entry_scores(self.G, self.level)
         # The gap for each unit of the largest violation.
         self.sensitivity = 1.0
-        # The set grows faster where a round is dear beside the sweeps that more columns would cost.
-        is_dense = isinstance(self.newton.designs[0], Dense)
+        self._growth, self._least_growth = self._rates_of_growth()
+
+    def _rates_of_growth(self) -> tuple[float, int]:
+        """Return how many features a round may add for each one in use, and how many in any case.
+
+        The set grows faster where a round is dear beside the sweeps that more columns would cost.
+        """
+        k = len(self.newton.W)
         n = self.columns.n_rows
-        self.growth = (
-            0.3 if is_dense and len(self.newton.W) == 1 and not penalty.has_groups else 1.5
-        )
-        multiple = (
-            min(max(500 / n / len(self.newton.W), 1.0), 3.0, max(n / _FIRST_SIZE, 0.5))
-            if is_dense
-            else 5.0
-        )
-        if penalty.has_groups and len(self.newton.W) == 1:
+        has_groups = self.penalty.has_groups
+        is_dense = isinstance(self.newton.designs[0], Dense)
+        multiple = 5.0
+        if is_dense:
+            # Few more features than rows can be in use.
+            multiple = min(max(500 / n / k, 1.0), 3.0, max(n / _FIRST_SIZE, 0.5))
+        if has_groups and k == 1:
             multiple *= 2
-        self.least_growth = int(_FIRST_SIZE * multiple)
-        if newton.designs[0].has_codes:
+        least = int(_FIRST_SIZE * multiple)
+        if self.newton.designs[0].has_codes:
             # More levels add nothing to a pass over the codes, only to the Gram matrix.
-            self.least_growth = max(self.least_growth, int(np.sqrt(self.columns.n_stored) / 2))
+            least = max(least, int(np.sqrt(self.columns.n_stored) / 2))
+        growth = 0.3 if is_dense and k == 1 and not has_groups else 1.5
+        return growth, least
 
     def _levels(self) -> Array:
         """Return the gradient sizes that violations are measured against."""
         level = self.penalty.threshold.copy()
         no_threshold = np.flatnonzero(level == 0)
-        lengths = self.lengths[no_threshold]
+        lengths = self.newton.lengths[no_threshold]
         typical = self.newton.typical_slope
         if len(no_threshold) < len(level):
-            of_the_others = self.lengths.sum() - lengths.sum()
+            of_the_others = self.newton.lengths.sum() - lengths.sum()
             if of_the_others > 0:
                 typical = min(level.sum() / of_the_others, typical)
         level[no_threshold] = typical * np.where(lengths > 0, lengths, 1.0)
         return level
-
-    def _gradient(self) -> Array:
-        if self.survivors is not None:
-            G = np.zeros(self.newton.W.shape)
-            G[:, self.survivors.features] = self.survivors.adjoint(self.newton.duals_by_output())
-            return G
-        return self.newton.full_gradient()
 
     def _in_groups(self, features: Indices) -> Indices:
         """Return these features without the free column, and with each group in one run."""
@@ -203,11 +201,15 @@ class _Iterate:
             columns.keep(np.flatnonzero(~idle))
         scores[columns.features] = -np.inf
         scores[len(scores) - self.has_free :] = -np.inf
-        wanted = max(int(n_used * self.growth), self.least_growth)
+        # Where nearly all that was taken is in use, many more features will be.
+        is_full = n_used > _FULL * len(columns.features)
+        wanted = max(int(n_used * self._growth * (4 if is_full else 1)), self._least_growth)
         wanted = min(wanted, 2 * int(np.count_nonzero(scores > 0)) + _FIRST_SIZE // 5)
         near = np.flatnonzero(scores > -0.1)
         left_out = 0.0
-        if len(near) > wanted:
+        if is_full and _MOST_SHARE * len(scores) < min(len(near), wanted):
+            near = np.flatnonzero(scores > -np.inf)
+        elif len(near) > wanted:
             left_out = float(
                 np.partition(scores[near], len(near) - wanted - 1)[len(near) - wanted - 1]
             )
@@ -223,7 +225,8 @@ class _Iterate:
         """Solve on a working set, and return the gap."""
         left_out = self._choose()
         violation = max(0.2 * left_out, 0.3 * goal / self.sensitivity)
-        if not (self.newton.is_quadratic or self.columns.takes_all):
+        is_whole = len(self.columns.features) + self.has_free == len(self.level)
+        if not (self.newton.is_quadratic or is_whole):
             # With features still to be found, more digits would be wasted.
             violation = max(violation, 1e-3 * float(self.entry_scores.max()))
         columns = self.columns
@@ -234,18 +237,15 @@ class _Iterate:
         allowed = violation * self.level[penalised_as]
         excess = max(0.5 * goal, 0.1 * violation**2)
         self.newton.solve(self.penalty.on(penalised_as), allowed, excess, gradient)
-        self.G = self._gradient()
+        self.G = self.newton.full_gradient()
         self.entry_scores = self.penalty.entry_scores(self.G, self.level)
         outside = self.entry_scores.copy()
         outside[self.columns.features] = outside[len(outside) - self.has_free :] = 0.0
         highest = float(outside.max())
         if highest > 0.05 and not self.work.is_spent:
-            # The gap is about this, and too wide to screen by.
+            # The gap is about this.
             return max(highest / (1 + highest), 2 * goal)
-        gap = self._gap()
-        if gap > goal * self.newton.size:
-            self._screen(gap)
-        return gap / self.newton.size
+        return self._gap() / self.newton.size
 
     def _gap(self) -> float:
         """Return the gap at the loss's slopes, shrunk by θ into the penalties' dual domain."""
@@ -283,34 +283,8 @@ class _Iterate:
             )
         return gap
 
-    def _screen(self, gap: float) -> None:
-        """Drop the features that the gap proves to be zero.
-
-        The optimal dual is within √(2·gap·curvature) of the one that gave the gap.
-        """
-        curvature = max(block.function.largest_curvature for block in self.problem.blocks)
-        if (
-            self.survivors is not None
-            or curvature == np.inf
-            or self.newton.W.shape[1] < 10 * _FIRST_SIZE
-        ):
-            return
-        group_norms = np.sqrt(self.penalty.over_groups((self.lengths / self.level) ** 2))
-        survivors = self.entry_scores + np.sqrt(2 * gap * curvature) * group_norms >= 0
-        survivors[self.columns.features] = True
-        if (
-            self.lengths[survivors].size <= _MOST_SURVIVING * len(survivors)
-            and self.columns.is_dense
-        ):
-            self.survivors = WorkingColumns(self.newton.designs, None)
-            self.survivors.extend(np.flatnonzero(survivors | (self.penalty.threshold == 0)))
-
     def solution(self) -> Solution:
         """Return the point with its duals, and keep what the next strength can use."""
-        if self.survivors is not None:
-            self.survivors = None
-            self.G = self._gradient()
-            self.entry_scores = self.penalty.entry_scores(self.G, self.level)
         w = self.newton.W.flatten()
         if self.is_warm:
             final = _FinalState(self.columns, w.reshape(self.newton.W.shape), self.newton.z, self.G)

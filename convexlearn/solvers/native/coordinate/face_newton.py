@@ -59,13 +59,13 @@ def _on_face(penalty: Groupwise, gram: Array, X: Array, slope: Array, moving: Ma
     side = x * penalty.l1[face]
     low = np.where(side > 0, np.maximum(low, 0.0), low)
     high = np.where(side < 0, np.minimum(high, 0.0), high)
-    with _solver(hessian) as solve:
-        return _within_box(solve, slope, x, low, high)
+    with solver_of(hessian) as solve:
+        return within_box(solve, slope, x, low, high)
 
 
 @contextmanager
-def _solver(matrix: Array) -> Iterator[Solve]:
-    """Yield a solver with a symmetric matrix, for each row of its argument."""
+def solver_of(matrix: Array) -> Iterator[Solve]:
+    """Yield a solver with a symmetric matrix, for each row of its argument. It is spent."""
     if len(matrix) <= SMALL_FACE:
         inverse = np.linalg.inv(matrix)
         yield lambda rows: rows @ inverse.T
@@ -96,7 +96,7 @@ def _add_groups(
     hessian[a, b] += (a == b) * (squares / lengths)[a] - radial[a] * radial[b]
 
 
-def _within_box(solve: Solve, slope: Array, x: Array, low: Array, high: Array) -> Array:
+def within_box(solve: Solve, slope: Array, x: Array, low: Array, high: Array) -> Array:
     """Move x towards the minimiser of the quadratic, holding each entry at the side that it meets.
 
     Holding one takes a term of rank one from the inverse.

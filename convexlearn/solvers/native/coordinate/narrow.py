@@ -1,6 +1,6 @@
 """Least squares on a few columns under entrywise penalties, straight from the whole Gram matrix.
 
-That matrix costs less than choosing a working set would, and block pivoting on it is exact.
+That matrix costs less than choosing a working set would, and pivoting on it is exact.
 """
 
 import numpy as np
@@ -11,7 +11,8 @@ from convexlearn.problem import spectrum
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.rewrite.compress import squares_of
-from convexlearn.solvers.native.coordinate.active_set import Penalties, pivoted
+from convexlearn.solvers.native.coordinate.active_set import Penalties
+from convexlearn.solvers.native.coordinate.pivots import pivoted
 
 _WIDEST = 64
 # The optimality conditions are met to this fraction of the largest gradient at zero.
@@ -19,7 +20,7 @@ _ACCURACY = 2e-14
 
 
 def by_pivoting(problem: Problem, start: Array | None) -> Solution | None:
-    """Return the minimiser, or None if the problem is of another kind or the pivots cycle."""
+    """Return the minimiser, or None if the problem is of another kind or the pivots fail."""
     penalty = groupwise(problem)
     assert isinstance(penalty, Groupwise)
     is_narrow = problem.width <= min(_WIDEST, problem.n_rows) and problem.per_output is None
@@ -36,7 +37,8 @@ def by_pivoting(problem: Problem, start: Array | None) -> Solution | None:
     allowed = np.full((1, problem.width), _ACCURACY * np.abs(moments).max())
     penalties = Penalties(penalty.l1[None], penalty.l2[None], allowed, penalty.lower, penalty.upper)
     w = np.zeros(problem.width) if start is None else start
-    minimisers = pivoted(gram, penalties, w, gram @ w - moments)
+    w = np.clip(w, penalty.lower, penalty.upper)
+    minimisers = pivoted(gram, problem.n_rows, penalties, w, gram @ w - moments)
     if not len(minimisers):
         return None
     w = minimisers[0]

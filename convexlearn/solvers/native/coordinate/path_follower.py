@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.penalty_path import PenaltyPath
 from convexlearn.problem.terms import Problem
@@ -21,7 +22,7 @@ from convexlearn.solvers.native.coordinate.proximal_newton import ProximalNewton
 from convexlearn.solvers.native.coordinate.work import LEAST_COSTLY, Work
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
-# Up to this width, and twice as many rows, all the features are in the working set.
+# Up to this width, and given enough rows, all the features are in the working set.
 _WIDEST_WHOLE = 1000
 _ALWAYS_WHOLE = 64
 # The points of one batch have at most about this many scores and coefficients in all.
@@ -33,9 +34,6 @@ _SPAN = 0.75
 _JOINING = 0.04
 _LEAVING = 0.12
 _LEAST_GROWTH = 200
-# A Gram matrix is taken to serve this many strengths: of a sum of squares, and of another loss.
-_REUSE_OF_SQUARES = 20
-_REUSE = 3
 # It gives up on a point after this many rounds, or this many in which only digits were lacking.
 _MOST_ROUNDS = 60
 _MOST_TIGHTENINGS = 3
@@ -48,7 +46,9 @@ def can_follow(problem: Problem, path: PenaltyPath) -> bool:
 
 
 def _is_narrow(problem: Problem) -> bool:
-    return problem.width <= min(problem.n_rows // 2, _WIDEST_WHOLE)
+    """Return whether a Gram matrix of all the features is cheap beside a path."""
+    least_rows = problem.width if as_quadratic(problem.loss) else 2 * problem.width
+    return problem.width <= _WIDEST_WHOLE and problem.n_rows >= least_rows
 
 
 class _Gradient(NamedTuple):
@@ -77,8 +77,7 @@ class PathFollower:
         self._tolerance = tolerance
         self._work = Work(np.inf, budget)
         penalty = path.at(1.0)
-        self._newton = newton = ProximalNewton(problem, penalty, self._work)
-        newton.n_solves = _REUSE_OF_SQUARES if newton.is_quadratic else _REUSE
+        self._newton = newton = ProximalNewton(problem, penalty, self._work, is_on_path=True)
         newton.move_to(np.clip(np.zeros((1, problem.width)), penalty.lower, penalty.upper))
         self._n_features = problem.width - newton.has_free
         n_stored = sum(block.operator.n_stored for block in problem.blocks)

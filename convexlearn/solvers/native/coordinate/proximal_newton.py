@@ -25,10 +25,11 @@ from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.native.coordinate import costs
-from convexlearn.solvers.native.coordinate.active_set import Penalties, followed, pivoted, ridges
+from convexlearn.solvers.native.coordinate.active_set import Penalties, followed
 from convexlearn.solvers.native.coordinate.block_descent import descend_blocks, on_columns, on_gram
 from convexlearn.solvers.native.coordinate.column_descent import ColumnDescent
 from convexlearn.solvers.native.coordinate.face_newton import SMALL_FACE
+from convexlearn.solvers.native.coordinate.pivots import pivoted, ridges
 from convexlearn.solvers.native.coordinate.sweep_state import Quadratic
 from convexlearn.solvers.native.coordinate.work import Work
 from convexlearn.solvers.native.coordinate.working_columns import (
@@ -49,12 +50,18 @@ _SLOW_RATE = 0.5
 _STEPS_PER_CHEAP_GRAM = 6
 _USEFUL_RATE = 0.06
 _FAR = 1e-5
-_FORCING = 0.05
+# A model that will not be the last is solved to this fraction of the violation.
+_FORCING = 0.1
 # The next model's mismatch is taken to be this fraction of the last one's.
-_NEXT_MISMATCH = 0.01
+_NEXT_MISMATCH = 0.005
 # A model's duals are of no use if they add more than this to the gap.
 _FURTHEST_DUALS = 1e-3
 _ROUNDING = 1e-24
+# On a path a Gram matrix serves about this many strengths: for squares, and for another loss.
+_REUSE_OF_SQUARES = 20
+_REUSE = 3
+# A single fit on fewer numbers than this tries to do without numba.
+_LEAST_FOR_NUMBA = 50_000
 
 
 class _Step(NamedTuple):
@@ -78,12 +85,12 @@ def _is_entrywise(penalty: Groupwise, X: Array) -> bool:
 class ProximalNewton:
     """The coefficients W with the loss at their scores z, and the columns of the working set."""
 
-    def __init__(self, problem: Problem, penalty: Groupwise, work: Work) -> None:
+    def __init__(
+        self, problem: Problem, penalty: Groupwise, work: Work, is_on_path: bool = False
+    ) -> None:
         """Prepare for steps from the point that `move_to` is given."""
         self.problem = problem
         self.work = work
-        # About how many solves a Gram matrix will serve.
-        self.n_solves = 1
         # Whether the latest solve reached its goal.
         self.has_converged = False
         self.outputs = problem.per_output
@@ -94,6 +101,10 @@ class ProximalNewton:
         # Whether the rows' curvatures change only by a common factor.
         self._has_fixed_curvature = self.is_quadratic or is_length(problem.loss)
         self.has_model_duals = not (self._has_fixed_curvature or self.outputs)
+        # About how many solves a Gram matrix will serve.
+        self._n_solves = 1
+        if is_on_path:
+            self._n_solves = _REUSE_OF_SQUARES if self.is_quadratic else _REUSE
         self._damping = _LEAST_DAMPING
         self._have_sweeps_stalled = False
         # The visits that have been lost to the age of the Gram matrix.
@@ -101,6 +112,10 @@ class ProximalNewton:
         # What the latest model's duals add to the relative gap, by differing from the slopes.
         self._mismatch = math.inf
         p = len(penalty.l1)
+        # Whether pivots in NumPy will be done long before numba would have loaded.
+        is_small = not is_on_path and sum(each.n_stored for each in self.designs) < _LEAST_FOR_NUMBA
+        is_entrywise = problem.width == p and not penalty.has_groups
+        self._may_pivot = is_entrywise and (is_small or p <= SMALL_FACE + 1)
         # The last column, which is the intercept's if there is one, is minimised out if it is free.
         self.has_free = bool(problem.free_columns[p - 1]) and not self._is_coupled
         free = None
@@ -139,10 +154,6 @@ class ProximalNewton:
         if self.outputs:
             return [self.outputs.on_scores(self.locals[0].slope)]
         return [local.slope[None] for local in self.locals]
-
-    def duals_by_output(self) -> list[Array]:
-        """Return the `duals` in the shape of the slopes."""
-        return self.slopes() if self.outputs else [alpha[None] for alpha in self.duals]
 
     def full_gradient(self) -> Array:
         """Return the product of all the features with the loss's duals."""
@@ -280,10 +291,11 @@ class ProximalNewton:
         m = len(columns.features)
         if m > costs.WIDEST_GRAM or self._is_coupled:
             return False
-        if self._have_sweeps_stalled or (m <= SMALL_FACE and columns.n_stored < LEAST_COMPILED):
+        is_small = m <= SMALL_FACE and columns.n_stored < LEAST_COMPILED
+        if self._have_sweeps_stalled or self._may_pivot or is_small:
             return True
         n_sweeps = 200 if self._has_fixed_curvature else 40 if columns.is_dense else 12
-        sweeps = len(self.W) * n_sweeps * self.n_solves
+        sweeps = len(self.W) * n_sweeps * self._n_solves
         by_gram = costs.sweep_cost(columns, True)
         if len(self.W) == 1 and not isinstance(columns, RotatedColumns):
             # Only entries that move cost a row, and Newton steps spare many sweeps.
@@ -334,10 +346,13 @@ class ProximalNewton:
         Where the first is not, x is moved towards it in place. The gradient is spent.
         """
         is_smooth = not penalties.l1.any() and np.isinf([penalties.lower, penalties.upper]).all()
-        if is_smooth or self.problem.width <= SMALL_FACE + 1:
-            path = (ridges if is_smooth else pivoted)(gram.corner, penalties, x, gradient)
-            if len(path):
+        if is_smooth and len(path := ridges(gram.corner, penalties, x, gradient)):
+            return path
+        if self._may_pivot:
+            rank = self.columns.n_rows - self.has_free
+            if len(path := pivoted(gram.corner, rank, penalties, x, gradient)):
                 return path
+            self._may_pivot = False
         self.work.visits_left -= costs.MODEL_COST
         if self.work.is_spent:
             return np.zeros((0, len(x)))

@@ -13,6 +13,8 @@ STRETCH = 1e8
 MOST_VISITS = 1e10
 # With fewer numbers than this in the data, more digits than were asked for cost next to nothing.
 LEAST_COSTLY = 20_000
+# A sweep meets violations about this many times as large as those that it leaves.
+MET_PER_LEFT = 3.0
 
 
 @dataclass

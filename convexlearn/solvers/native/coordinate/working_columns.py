@@ -36,6 +36,7 @@ class WorkingColumns:
         self._squared: list[Any] | None = None
         # The latest Gram matrix. It may lack the newest columns.
         self.gram: WorkingGram | None = None
+        self._is_whole = False
 
     @property
     def parts(self) -> list[Any]:
@@ -68,6 +69,7 @@ class WorkingColumns:
         self.features = np.arange(count)
         self.overlaps = np.zeros(count)
         self.parts = [design.matrix[:, :count] for design in self.designs]
+        self._is_whole = True
 
     def _gathered(self, features: Indices) -> list[Any]:
         return parallel.each(lambda design: design.columns(features), self.designs)
@@ -146,7 +148,11 @@ class WorkingColumns:
 
     def gram_rows(self, h: Sequence[Array], first: int) -> Array:
         """Return the rows of the Gram matrix from `first` on, or all of them if that is cheaper."""
-        if 2 * first < len(self.features) or not first or not self._has_cheap_rows(first):
+        m = len(self.features)
+        if self._is_whole:
+            whole = total(parallel.each(lambda each, d: each.gram(d[0]), self.designs, h))
+            return whole[:m, :m].copy()
+        if 2 * first < m or not first or not self._has_cheap_rows(first):
             return total(parallel.each(_gram, self.parts, h))
 
         def of_block(design: Explicit, part: Any, d: Array) -> Array:
@@ -220,6 +226,7 @@ def _squared(part: Any) -> Any:
 
 
 def _gram(part: Any, h: Array) -> Array:
+    # An operator remembers its latest Gram matrix, so this one is not kept.
     return as_operator(part).gram(h[0])
 
 
