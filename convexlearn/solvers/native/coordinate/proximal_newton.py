@@ -57,10 +57,11 @@ _NEXT_MISMATCH = 0.005
 # A model's duals are of no use if they add more than this to the gap.
 _FURTHEST_DUALS = 1e-3
 _ROUNDING = 1e-24
+_MOST_STRETCH = 10.0
 # On a path a Gram matrix serves about this many strengths: for squares, and for another loss.
 _REUSE_OF_SQUARES = 20
-_REUSE = 3
-# A single fit on fewer numbers than this tries to do without numba.
+_REUSE = 6
+# A single fit on a design with fewer entries than this tries to do without numba.
 _LEAST_FOR_NUMBA = 50_000
 
 
@@ -113,7 +114,7 @@ class ProximalNewton:
         self._mismatch = math.inf
         p = len(penalty.l1)
         # Whether pivots in NumPy will be done long before numba would have loaded.
-        is_small = not is_on_path and sum(each.n_stored for each in self.designs) < _LEAST_FOR_NUMBA
+        is_small = not is_on_path and problem.n_rows * p < _LEAST_FOR_NUMBA
         is_entrywise = problem.width == p and not penalty.has_groups
         self._may_pivot = is_entrywise and (is_small or p <= SMALL_FACE + 1)
         # The last column, which is the intercept's if there is one, is minimised out if it is free.
@@ -294,7 +295,7 @@ class ProximalNewton:
         is_small = m <= SMALL_FACE and columns.n_stored < LEAST_COMPILED
         if self._have_sweeps_stalled or self._may_pivot or is_small:
             return True
-        n_sweeps = 200 if self._has_fixed_curvature else 40 if columns.is_dense else 12
+        n_sweeps = 200 if self._has_fixed_curvature else 18 if columns.is_dense else 12
         sweeps = len(self.W) * n_sweeps * self._n_solves
         by_gram = costs.sweep_cost(columns, True)
         if len(self.W) == 1 and not isinstance(columns, RotatedColumns):
@@ -413,12 +414,21 @@ class ProximalNewton:
         """
         (z,) = self.z
         (dz,) = change
-        stretch = 1 / max(1 - float(z @ dz) ** 2 / float(z @ z * (dz @ dz) + 1e-300), 0.1)
+        loss = self.problem.loss
+        after = penalty.value(step.X)
+        # The objective along the step is β·‖z + t·dz‖ + rise·t, whose least point has a closed form.
+        squares, across, step_squares = float(z @ z), float(z @ dz), float(dz @ dz)
+        rise = (after - penalty.value(X)) * math.sqrt(squares) / (self.loss + 1e-300)
+        if not step_squares > rise**2:
+            return step, [dz]
+        aside = max(squares * step_squares - across**2, 0.0) / (step_squares - rise**2)
+        stretch = min(-(across + rise * math.sqrt(aside)) / step_squares, _MOST_STRETCH)
+        if not stretch > 1:
+            return step, [dz]
         further = X + stretch * (step.X - X)
         further = np.clip(further * (further * step.X > 0), penalty.lower, penalty.upper)
         (beyond,) = self._change(further - X, stretch * step.on_free)
-        loss = self.problem.loss
-        plain = loss.value(z + dz) + penalty.value(step.X)
+        plain = loss.value(z + dz) + after
         if loss.value(z + beyond) + penalty.value(further) < plain:
             return step._replace(X=further, on_free=stretch * step.on_free), [beyond]
         return step, [dz]
