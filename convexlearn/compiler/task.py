@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
+from convexlearn.coded_matrix import written_out
 from convexlearn.compiler.inputs.dataset import Dataset, FitArguments
 from convexlearn.compiler.inputs.feature_fitter import FeatureFitter, FittedFeatures, fit_features
 from convexlearn.compiler.inputs.loading import load_test, load_training
@@ -239,7 +240,8 @@ def fit_inputs(
             kernel = None
             fitted = fitted._replace(kernel=None)
     if kernel is not None:
-        return fitted, Inputs(features.points(table, kernel, matrix), outputs_of(schema, table))
+        points = features.points(table, kernel, written_out(matrix))
+        return fitted, Inputs(points, outputs_of(schema, table))
     if not as_stated and features.has_expansions:
         from convexlearn.compiler.working_bases import in_working_bases
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Final
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,9 @@ from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, ends_of
 from convexlearn.coded_matrix import Block, CodedMatrix, Codes
 from convexlearn.features import coded_loops, sparse_loops
 from convexlearn.features.operators import Dense, Explicit, Sparse
+
+# Loops are compiled for arrays that are contiguous and writeable, and for no others.
+_LAYOUT: Final = "C", "W"
 
 
 class Coded(Explicit):
@@ -34,7 +38,7 @@ class Coded(Explicit):
         self, blocks: Sequence[Block[Explicit]], codes: Codes, categories: Indices, heights: Array
     ) -> None:
         self.blocks = blocks
-        self.codes = np.require(codes, requirements="CW")
+        self.codes = np.require(codes, requirements=_LAYOUT)
         self.categories = categories
         self.heights = heights
         self.shape = codes.shape[1], len(categories)
@@ -61,9 +65,9 @@ class Coded(Explicit):
         return coded_loops.level_sums(self.codes, self._for_loops(weights), self.shape[1])
 
     def _for_loops(self, weights: Entrywise) -> Array:
-        """Return a weight for each row, in the one layout that loops are compiled for."""
+        """Return a weight for each row, as an array that the loops take."""
         if isinstance(weights, np.ndarray) and weights.ndim:
-            return np.require(weights, np.float64, "CW")
+            return np.require(weights, np.float64, _LAYOUT)
         return np.full(self.shape[0], weights, np.float64)
 
     def _adjoint(self, alpha: Array) -> Array:
@@ -120,7 +124,7 @@ class Coded(Explicit):
         for block, columns in other.blocks:
             sums = np.zeros((self.shape[1] + 1, len(columns)))
             if isinstance(block, Dense):
-                transpose = np.require(block.matrix.T, requirements="CW")
+                transpose = np.require(block.matrix.T, requirements=_LAYOUT)
                 coded_loops.add_dense_rows(self.codes, transpose, weights, sums)
             else:
                 stored = sparse_loops.stored(block.matrix)

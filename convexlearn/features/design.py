@@ -35,18 +35,24 @@ def conditioned(
 
     A column too large to square gets an infinite scale.
     """
-    build: Callable[..., tuple[list[Explicit], Array, Array]]
-    build = _coded_blocks if isinstance(matrix, CodedMatrix) else _sparse_blocks
-    if isinstance(matrix, np.ndarray):
-        n, p = matrix.shape
-        by_column = matrix.flags.f_contiguous
-        is_wide = len(blocks) == 1 and p > _NARROW and (by_column or n <= _CACHED_ENTRIES // 16)
-        build = _wide_block if is_wide else _dense_blocks
+    build = _builder_for(matrix, len(blocks))
     with np.errstate(over="ignore", invalid="ignore"):
         operators, centre, scale = build(matrix, blocks, has_intercept)
         for operator in operators:
             _with_centres(operator, centre / scale)
     return operators, Coordinates(centre, scale, has_intercept, origin)
+
+
+def _builder_for(
+    matrix: Array | SparseMatrix | CodedMatrix, n_blocks: int
+) -> Callable[..., tuple[list[Explicit], Array, Array]]:
+    """Return the function that cuts a matrix of this kind and shape into blocks."""
+    if not isinstance(matrix, np.ndarray):
+        return _coded_blocks if isinstance(matrix, CodedMatrix) else _sparse_blocks
+    n, p = matrix.shape
+    by_column = matrix.flags.f_contiguous
+    is_wide = n_blocks == 1 and p > _NARROW and (by_column or n <= _CACHED_ENTRIES // 16)
+    return _wide_block if is_wide else _dense_blocks
 
 
 def shrunk_in_place(block: Operator, by: Array) -> Explicit:

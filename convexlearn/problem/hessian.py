@@ -3,7 +3,9 @@
 Conjugate gradients need only products with the data. They run, preconditioned by the diagonal, a
 block for each output or the few rows of wide data, until they have cost as much as a factorisation
 would. Then the system is factorised, if it is small enough, and that factor preconditions the next
-ones. Costs come from counting operations, not from a clock, so results repeat.
+ones. So it does where a new one is cheap, once the curvature has nearly stopped changing.
+
+Costs come from counting operations, not from a clock, so results repeat.
 """
 
 from collections.abc import Sequence
@@ -34,6 +36,10 @@ from convexlearn.problem.terms import Problem
 
 _MOST_PRODUCTS = 1000
 _FEW_PRODUCTS = 8
+# So many products are too few to be worth trying with no factor. On codes it takes more, since the
+# levels of each category add up to the intercept's column.
+_TOO_FEW = 12
+_TOO_FEW_ON_CODES = 40
 # A coupled curvature is applied to a dense copy of its operator, of at most this many numbers.
 _MOST_DENSIFIED = 20_000_000
 _WIDEST_BLOCK = 400
@@ -88,13 +94,15 @@ class NewtonSystems:
     ) -> Array:
         """Return x, with a residual within `accuracy` of r in the preconditioner's norm."""
         break_even = self._products_per_factorisation(curvatures)
+        has_codes = self.problem.blocks[0].operator.has_codes
+        too_few = _TOO_FEW_ON_CODES if has_codes else _TOO_FEW
         times = partial(self._times, curvatures, ridge)
-        if self._factor and 3 < break_even <= 12 and self._has_settled(curvatures):
+        if self._factor and 3 < break_even <= too_few and self._has_settled(curvatures):
             accuracy = min(accuracy, _AS_GOOD_AS_EXACT)
             found = conjugate_gradients(times, self._factor, r, accuracy, int(break_even))
             if found.has_converged:
                 return found.x
-        if break_even > 12 and self._direct_steps == 0:
+        if break_even > too_few and self._direct_steps == 0:
             precondition = (
                 self._factor or self._kept_preconditioner or self._preconditioner(curvatures, ridge)
             )
@@ -118,8 +126,7 @@ class NewtonSystems:
         if not self._factored or stored < _LEAST_SPARED:
             return False
         pairs = zip(map(_diagonal, self._factored), map(_diagonal, curvatures), strict=False)
-        change, size = total(np.array([np.sum(abs(new - old)), np.sum(new)]) for old, new in pairs)
-        return bool(change <= _SETTLED * size)
+        return bool(sum(np.sum(np.abs(new - old) - _SETTLED * new) for old, new in pairs) <= 0)
 
     def _products_per_factorisation(self, curvatures: Sequence[Curvature]) -> float:
         """Return how many products cost as much as a factorisation, or ∞ if none would fit."""

@@ -32,6 +32,11 @@ def squares_of(term: Term) -> tuple[Entrywise, Array]:
     return 1 / piece.softness, target
 
 
+def _moments(operator: Explicit, c: Entrywise, b: Array) -> Array:
+    """Return A'·diag(c)·b, with a row for each output if b has."""
+    return operator.adjoint(c * b) if b.ndim == 1 else (c * b) @ operator.matrix
+
+
 def triangle_of(
     operators: Sequence[Operator], weights: Sequence[Entrywise], targets: Sequence[Array]
 ) -> tuple[Array, Array, float]:
@@ -39,7 +44,7 @@ def triangle_of(
     p = operators[0].shape[1]
     gram = spectrum.gram(operators, weights)
     if spectrum.is_healthy(gram):
-        moments = parallel.each(lambda a, c, b: (c * b) @ a.matrix, operators, weights, targets)
+        moments = parallel.each(_moments, operators, weights, targets)
         factor = spectrum.cholesky_factor(gram).T
         target: Array = np.asarray(np.linalg.solve(factor.T, total(moments).T).T, float)
         squares = sum(float(np.sum(c * b * b)) for c, b in zip(weights, targets, strict=True))

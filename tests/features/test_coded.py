@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import convexlearn as cl
+from convexlearn import parallel
 from convexlearn.coded_matrix import CodedMatrix, coded_side_by_side
 from convexlearn.expansions import polynomial
 from convexlearn.features import fitted
@@ -104,6 +105,14 @@ def test_the_operator_and_its_parts_are_their_dense_twins(seed):
     check_operator(operator.on_columns(columns), A[:, columns], random)
     check_operator(shrunk(operator, divisors), A / divisors, random)
     check_operator(operator, A, random)
+
+
+def test_the_gram_matrix_does_not_depend_on_the_threads():
+    operator, A, random = drawn_operator(7)
+    d = random.random(len(A))
+    with parallel.team(count=3):
+        threaded = operator._gram(d)
+    assert_array_equal(threaded, operator._gram(d))
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -229,6 +238,51 @@ def test_every_solver_reaches_the_optimum_of_the_written_design(loss, penalty, s
     assert model.result.status == "optimal"
     assert model.result.objective == pytest.approx(objective.value, rel=1e-9)
     assert objective.value == pytest.approx(optimum, rel=2e-6)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"data": {"holdout": 0.2, "missing": "indicator"}, "features": {"standardize": True}},
+        {"intercept": False, "features": {"columns": ["fuel", "town"]}},
+        {"features": [{"columns": ["power"], "expand": "spline"}, {}]},
+        {"regularizer": {"type": "l1", "strength": [10, 3, 1]}},
+        {"regularizer": {"type": "group_l2", "strength": 5}},
+        {"regularizer": {"type": "total_variation", "features": ["town"]}},
+        {"constraints": [{"type": "bounds", "lower": -0.1}]},
+        {"regularizer": [], "uncertainty": "standard_errors"},
+        {"uncertainty": {"type": "bootstrap", "resamples": 20}},
+    ],
+    ids=str,
+)
+def test_codes_change_nothing_that_a_user_sees(monkeypatch, tmp_path, keys):
+    frame, _, y = policies()
+    frame["town"] = pd.Categorical(frame["town"], ordered=True)
+    if "data" in keys:
+        frame.loc[::7, ["age", "fuel"]] = None
+    spec = {"loss": "poisson", "regularizer": "l2", "solve": {"tolerance": 1e-10}} | keys
+    monkeypatch.setattr(fitted, "_gains_from_codes", lambda *_: False)
+    written = cl.solve(spec, frame, y)
+    monkeypatch.setattr(fitted, "_gains_from_codes", lambda *_: True)
+    compiled = cl.compile(spec, frame, y)
+    compiled.solve().save(tmp_path / "model")
+    model = cl.load(tmp_path / "model")
+    assert compiled._task.problem.blocks[0].operator.has_codes
+    assert compiled.verify(model).status == compiled.verify(written).status == "optimal"
+    assert model.result.warnings == written.result.warnings
+    assert model.result.metrics["train"] == pytest.approx(written.result.metrics["train"], 1e-4)
+    assert_allclose(model.predict(frame), written.predict(frame), rtol=1e-4)
+
+
+@pytest.mark.usefixtures("always_coded")
+def test_a_path_on_codes_has_the_objectives_of_single_fits_on_the_written_design():
+    frame, X, y = policies()
+    strengths = [30.0, 10.0, 1.0]
+    path = cl.solve_path({"loss": "poisson", "regularizer": "l1"}, frame, y, strengths=strengths)
+    for strength, model in zip(strengths, path, strict=True):
+        single = cl.solve({"loss": "poisson", "regularizer": cl.L1(strength)}, X, y)
+        assert model.result.status == "optimal"
+        assert model.result.objective == pytest.approx(single.result.objective, rel=2e-6)
 
 
 @pytest.mark.usefixtures("always_coded")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
-from convexlearn.coded_matrix import CodedMatrix, written_out
+from convexlearn.coded_matrix import CodedMatrix
 from convexlearn.compiler.forms import (
     boosting_strengths,
     prefers_written_stumps,
@@ -101,7 +101,7 @@ class FeatureFitter:
             chosen = np.searchsorted(columns, chosen).tolist()
         if isinstance(X, np.ndarray):
             return [X[:, j] for j in chosen]
-        X = written_out(X).tocsc()
+        X = X.tocsr().tocsc() if isinstance(X, CodedMatrix) else X.tocsc()
         stored = (X.data[X.indptr[j] : X.indptr[j + 1]] for j in chosen)
         return [np.append(each, 0.0) if len(each) < X.shape[0] else each for each in stored]
 

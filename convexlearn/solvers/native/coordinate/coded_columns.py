@@ -24,6 +24,8 @@ class CodedColumns(WorkingColumns):
         self._width = designs[0].shape[1]
         self.takes_all = 4 * self._width**2 <= min(designs[0].n_stored, 4 * WIDEST_GRAM**2)
         self._narrowed: list[Explicit] = []
+        # The weights of the latest whole Gram matrix, and its row for the free column.
+        self._last_row: tuple[Sequence[Array], Array] | None = None
 
     @property
     def parts(self) -> list[Any]:
@@ -79,9 +81,17 @@ class CodedColumns(WorkingColumns):
         pairs = zip(self.designs, np.split(weights[0], ends), strict=True)
         return total(design.diagonal(d) for design, d in pairs)[None, self.features]
 
+    def centres(self, h: Sequence[Array], first: int = 0) -> tuple[Array, Array]:
+        if self.free is None or self._last_row is None or self._last_row[0] is not h:
+            return super().centres(h, first)
+        products = self._last_row[1]
+        free_curvature = products[-1:] + 1e-300
+        return products[None, self.features[first:]] / free_curvature, free_curvature
+
     def gram_rows(self, h: Sequence[Array], first: int) -> Array:
         if self.takes_all:
             whole = total(parallel.each(_gram, self.designs, h))
+            self._last_row = h, whole[-1].copy()
             return whole[self.features].take(self.features, axis=1)
         if not self._narrowed:
             self._narrowed = [design.on_columns(self.features) for design in self.designs]
