@@ -1,5 +1,7 @@
 """Designs whose categories stay codes, against the same matrices written out in NumPy."""
 
+from unittest.mock import Mock
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from convexlearn.expansions import polynomial
 from convexlearn.features import fitted
 from convexlearn.features.coded import Coded
 from convexlearn.features.design import conditioned, shrunk
+from convexlearn.problem import hessian
 
 N_ROWS = 90
 
@@ -297,6 +300,23 @@ def test_a_column_that_others_determine_is_named_with_them(north, south, names):
     with pytest.warns(cl.ConvexLearnWarning, match=message):
         model = cl.solve({"loss": "poisson"}, frame, y)
     assert model.result.status == "optimal"
+
+
+def test_newton_spares_its_last_factorisations_at_no_cost_in_accuracy(monkeypatch):
+    random = np.random.default_rng(3)
+    frame = pd.DataFrame({j: pd.Categorical(random.integers(0, 12, 70_000)) for j in range(15)})
+    X = sparse.csr_array(pd.get_dummies(frame).to_numpy(), dtype=float)
+    y = random.poisson(np.exp(X @ random.normal(0, 0.1, X.shape[1]))) * 1.0
+    factorise = Mock(wraps=hessian.normal_equations)
+    monkeypatch.setattr(hessian, "normal_equations", factorise)
+    model = cl.solve({"loss": "poisson", "regularizer": "l2"}, frame, y)
+    means = np.exp(X @ model.coef + model.intercept)
+    losses = means - y + y * np.log(np.maximum(y, 1) / means)
+    assert 0 < factorise.call_count < model.result.iterations
+    assert model.result.objective == pytest.approx(
+        losses.sum() + model.coef @ model.coef / 2, 1e-12
+    )
+    assert np.sum(((y - means) @ X - model.coef) ** 2 / (means @ X)) < 1e-10 * losses.sum()
 
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])

@@ -27,17 +27,10 @@ class CodedColumns(WorkingColumns):
         # The weights of the latest whole Gram matrix, and its row for the free column.
         self._last_row: tuple[Sequence[Array], Array] | None = None
 
-    @property
-    def parts(self) -> list[Any]:
-        if not self._parts:
+    def stacked(self) -> Any:
+        if not self.parts:
             self.parts = self._gathered(self.features)
-        return self._parts
-
-    @parts.setter
-    def parts(self, parts: list[Any]) -> None:
-        self._parts = parts
-        self._transposes = [part.T for part in parts]
-        self._squared = None
+        return super().stacked()
 
     def _set(self, features: Indices, overlaps: Array) -> None:
         if not np.array_equal(features, self.features):
