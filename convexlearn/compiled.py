@@ -145,3 +145,28 @@ def prefetch(_: Any, array: Any, place: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(array, numba.intp), generate
+
+
+# How many numbers `add_lanes` takes. Wider additions wait longer for the last one to their place.
+LANES = 4
+
+
+@intrinsic
+def add_lanes(_: Any, target: Any, place: Any, source: Any, source_place: Any) -> Any:
+    """Add `LANES` consecutive floats of one array to another's, counted as if both were flat.
+
+    numba would add them one by one.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def address(kind: Any, array: Any, offset: Any) -> Any:
+            data = context.make_array(kind)(context, builder, array).data
+            vector = ir.VectorType(ir.DoubleType(), LANES)
+            return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+        sums = address(target, *arguments[:2])
+        terms = builder.load(address(source, *arguments[2:]), align=8)
+        builder.store(builder.fadd(builder.load(sums, align=8), terms), sums, align=8)
+        return context.get_dummy_value()
+
+    return numba.void(target, numba.intp, source, numba.intp), generate

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Final
 
 import numpy as np
 from scipy import sparse
@@ -20,27 +19,31 @@ from convexlearn.coded_matrix import Block, CodedMatrix, Codes
 from convexlearn.features import coded_loops, sparse_loops
 from convexlearn.features.operators import Dense, Explicit, Sparse
 
-# Loops are compiled for arrays that are contiguous and writeable, and for no others.
-_LAYOUT: Final = "C", "W"
-
 
 class Coded(Explicit):
     """An operator held as a `CodedMatrix` is, with an operator for each of its blocks.
 
     The first block is dense, and a second would be sparse. `heights` has the value of each
-    indicator where it is not zero, and zero for the other columns.
+    indicator where it is not zero, and zero for the other columns. `ones` is a column that is known
+    to hold nothing else, and is the last of the dense block.
     """
 
     is_sparse = True
     has_codes = True
 
     def __init__(
-        self, blocks: Sequence[Block[Explicit]], codes: Codes, categories: Indices, heights: Array
+        self,
+        blocks: Sequence[Block[Explicit]],
+        codes: Codes,
+        categories: Indices,
+        heights: Array,
+        ones: int | None,
     ) -> None:
         self.blocks = blocks
-        self.codes = np.require(codes, requirements=_LAYOUT)
+        self.codes = np.require(codes, requirements=coded_loops.LAYOUT)
         self.categories = categories
         self.heights = heights
+        self.ones = ones
         self.shape = codes.shape[1], len(categories)
         self._latest_split: tuple[range, Coded, Coded] | None = None
 
@@ -67,7 +70,7 @@ class Coded(Explicit):
     def _for_loops(self, weights: Entrywise) -> Array:
         """Return a weight for each row, as an array that the loops take."""
         if isinstance(weights, np.ndarray) and weights.ndim:
-            return np.require(weights, np.float64, _LAYOUT)
+            return np.require(weights, np.float64, coded_loops.LAYOUT)
         return np.full(self.shape[0], weights, np.float64)
 
     def _adjoint(self, alpha: Array) -> Array:
@@ -86,11 +89,13 @@ class Coded(Explicit):
 
     def _gram(self, d: Array | None) -> Array:
         weights = self._for_loops(1.0 if d is None else d)
+        level_sums = self._level_sums(weights)
         borders, gram, corner = self._together(
-            lambda: self._levels_by_blocks(self, weights),
+            lambda: self._levels_by_blocks(self, weights, level_sums),
             lambda: self._levels_by_levels(weights),
             lambda: self._blocks_by_blocks(d, weights),
         )
+        np.fill_diagonal(gram, level_sums * self.heights**2)
         others = self._other_columns
         gram[:, others] = borders
         gram[others] = borders.T
@@ -108,27 +113,26 @@ class Coded(Explicit):
         return np.concatenate([columns for _, columns in self.blocks])
 
     def _levels_by_levels(self, weights: Array) -> Array:
-        """Return the Gram matrix of the indicators, with zeros in the other rows and columns."""
+        """Return the products of different indicators, and zeros elsewhere in the Gram matrix."""
         p = self.shape[1]
         by_pair = np.zeros((p + 1, p + 1))
         for k, first in enumerate(self.codes[:-1]):
             coded_loops.add_by_pair(first, self.codes[k + 1 :], weights, by_pair)
         coded_loops.symmetrise(by_pair, np.append(0.0, self.heights))
-        gram = by_pair[1:, 1:]
-        np.fill_diagonal(gram, self._level_sums(weights) * self.heights**2)
-        return gram
+        return by_pair[1:, 1:]
 
-    def _levels_by_blocks(self, other: Coded, weights: Array) -> Array:
+    def _levels_by_blocks(self, other: Coded, weights: Array, level_sums: Array) -> Array:
         """Return the indicators' products with the `_other_columns` of an operator."""
-        parts = []
-        for block, columns in other.blocks:
-            sums = np.zeros((self.shape[1] + 1, len(columns)))
-            if isinstance(block, Dense):
-                transpose = np.require(block.matrix.T, requirements=_LAYOUT)
-                coded_loops.add_dense_rows(self.codes, transpose, weights, sums)
-            else:
-                stored = sparse_loops.stored(block.matrix)
-                coded_loops.add_sparse_rows(self.codes, *stored, weights, sums)
+        p = self.shape[1]
+        numbers, *others = (block.matrix for block, _ in other.blocks)
+        has_ones = other.ones is not None
+        varying = numbers[:, :-1] if has_ones else numbers
+        parts = [coded_loops.dense_sums(self.codes, varying, weights, p)]
+        if has_ones:
+            parts.append(level_sums[:, None])
+        for matrix in others:
+            sums = np.zeros((p + 1, matrix.shape[1]))
+            coded_loops.add_sparse_rows(self.codes, *sparse_loops.stored(matrix), weights, sums)
             parts.append(sums[1:])
         return np.hstack(parts) * self.heights[:, None]
 
@@ -156,17 +160,16 @@ class Coded(Explicit):
         by_pair = np.zeros((len(inside) + 1, len(outside) + 1))
         for first in category.codes:
             coded_loops.add_by_pair(first, others.codes, weights, by_pair)
+        level_sums = category._level_sums(weights)
         border = out[levels.start : levels.stop]
         np.multiply(by_pair[1:, 1:], others.heights, out=border[:, :-1])
         border *= category.heights[:, None]
-        border[:, others._other_columns] = category._levels_by_blocks(others, weights)
-        border[:, -1] = category.diagonal(weights)
+        border[:, others._other_columns] = category._levels_by_blocks(others, weights, level_sums)
+        border[:, -1] = level_sums * category.heights**2
         return out
 
     def are_indicators(self, columns: Indices) -> bool:
-        """Return whether all are levels, but perhaps for a column of ones."""
-        others = columns[self.categories[columns] < 0]
-        return len(others) <= 1 and bool(np.all(self.take(np.arange(self.shape[0]), others) == 1))
+        return bool(np.all((self.categories[columns] >= 0) | (columns == self.ones)))
 
     def nearest_overlaps(self) -> Indices:
         """Return them as if any two columns overlapped but the levels of one category."""
@@ -191,13 +194,18 @@ class Coded(Explicit):
         for k, category in enumerate(used):
             recode.take(self.codes[category], out=codes[k], mode="clip")
         renumbered = np.where(categories < 0, -1, np.searchsorted(used, categories))
-        return Coded(blocks, codes, renumbered, self.heights[kept])
+        ones = None if self.ones is None or positions[self.ones] < 0 else int(positions[self.ones])
+        return Coded(blocks, codes, renumbered, self.heights[kept], ones)
 
     def rows(self, kept: Indices) -> Coded:
         blocks = [Block(block.rows(kept), columns) for block, columns in self.blocks]
-        return Coded(blocks, self.codes.take(kept, axis=1), self.categories, self.heights)
+        return Coded(
+            blocks, self.codes.take(kept, axis=1), self.categories, self.heights, self.ones
+        )
 
     def take(self, rows: Indices, columns: Indices) -> Array:
+        if len(columns) == 1 and columns[0] == self.ones:
+            return np.ones((len(rows), 1))
         taken = np.empty((len(columns), len(rows)))
         for block, positions in self.blocks:
             wanted, places = np.nonzero(columns[:, None] == positions)
@@ -216,7 +224,8 @@ class Coded(Explicit):
     def divided(self, by: Array, divide: Callable[[Explicit, Array], Explicit]) -> Coded:
         """Return the operator with its columns divided, where `divide` does that to a block."""
         blocks = [Block(divide(block, by[columns]), columns) for block, columns in self.blocks]
-        return Coded(blocks, self.codes, self.categories, self.heights / by)
+        ones = self.ones if self.ones is not None and by[self.ones] == 1 else None
+        return Coded(blocks, self.codes, self.categories, self.heights / by, ones)
 
     @cached_property
     def _written_out(self) -> Sparse:

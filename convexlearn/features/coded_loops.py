@@ -5,16 +5,23 @@ takes what belongs to no level, and no loop needs a branch. A pass takes one cat
 a time, so that the sums it adds to stay in cache.
 """
 
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.coded_matrix import Codes
-from convexlearn.compiled import compiled
+from convexlearn.compiled import LANES, add_lanes, compiled
 
+# Loops are compiled for arrays that are contiguous and writeable, and for no others.
+LAYOUT: Final = "C", "W"
+# The columns that are made symmetric together.
 _STRIP = 16
+# So many weighted rows are laid out at a time, which stay in the first cache.
+_RUN = 256
+# The floats in a cache line.
+_LINE = 8
 
 
 @compiled
@@ -63,17 +70,39 @@ def symmetrise(by_pair: Array, heights: Array) -> None:
                 by_pair[i, j] = by_pair[j, i] = product
 
 
+def dense_sums(codes: Codes, matrix: Array, weights: Array, width: int) -> Array:
+    """Return for each of `width` columns the weighted sum of a matrix's rows that have its code."""
+    transpose = np.require(matrix.T, requirements=LAYOUT)
+    sums = np.empty((width, len(transpose)))
+    for first in range(0, len(transpose), _LINE):
+        some = transpose[first : first + _LINE]
+        by_code = _cache_lines(width + 1)
+        _add_dense_rows(codes, some, weights, _cache_lines(_RUN), by_code)
+        sums[:, first : first + _LINE] = by_code[1:, : len(some)]
+    return sums
+
+
+def _cache_lines(count: int) -> Array:
+    """Return a matrix of zeros in which each row is one cache line."""
+    memory = np.zeros((count + 1) * _LINE)
+    start = -(memory.ctypes.data // memory.itemsize) % _LINE
+    return memory[start : start + count * _LINE].reshape(count, _LINE)
+
+
 @compiled
-def add_dense_rows(codes: Codes, transpose: Array, weights: Array, out: Array) -> None:
-    """Add each weighted row of a dense matrix, which is given transposed, to its levels."""
-    row = np.empty(len(transpose))
-    for i in range(len(weights)):
-        for j in range(len(row)):
-            row[j] = weights[i] * transpose[j, i]
+def _add_dense_rows(codes: Codes, transpose: Array, weights: Array, run: Array, out: Array) -> None:
+    last = len(transpose) - 1
+    for start in range(0, len(weights), _RUN):
+        some = weights[start : start + _RUN]
+        for i in range(len(some)):
+            # A fixed count lets the loop unroll, so the last column fills any spare places.
+            for j in range(_LINE):
+                run[i, j] = some[i] * transpose[min(j, last), np.uint64(start + i)]
         for category in range(len(codes)):
-            code = codes[category, i]
-            for j in range(len(row)):
-                out[code, j] += row[j]
+            levels = codes[category, start : start + _RUN]
+            for i in range(len(some)):
+                for j in range(0, _LINE, LANES):
+                    add_lanes(out, _LINE * levels[i] + j, run, _LINE * i + j)
 
 
 @compiled

@@ -237,7 +237,7 @@ def _coded_blocks(
     heights = np.where(categories < 0, 0.0, 1 / np.append(scale, 1.0)[:width])
     operators = list[Explicit]()
     for of_rows, of_block, sums in zip(parts, codes, counts, strict=True):
-        operator = Coded(of_rows, of_block, categories, heights)
+        operator = Coded(of_rows, of_block, categories, heights, p if has_intercept else None)
         operator.column_norms = np.sqrt(sums) * heights
         for each, columns in of_rows:
             operator.column_norms[columns] = each.column_norms

@@ -18,7 +18,7 @@ from convexlearn.features.coded import Coded
 from convexlearn.features.design import conditioned, shrunk
 from convexlearn.problem import hessian
 
-N_ROWS = 90
+N_ROWS = 300
 
 
 def drawn(seed):
@@ -28,7 +28,7 @@ def drawn(seed):
     parts = []
     twins = []
     for kind in random.permutation(kinds):
-        width = int(random.integers(1, 7))
+        width = int(random.integers(1, 11))
         if kind == "category":
             codes = random.integers(0, width + 1, (1, N_ROWS)).astype(np.uint32)
             twin = np.eye(width + 1)[codes[0], 1:]

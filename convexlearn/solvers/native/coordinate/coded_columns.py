@@ -85,6 +85,9 @@ class CodedColumns(WorkingColumns):
         if self.takes_all:
             whole = total(parallel.each(_gram, self.designs, h))
             self._last_row = h, whole[-1].copy()
+            m = len(self.features)
+            if np.array_equal(self.features, np.arange(m)):
+                return whole[:m, :m].copy()
             return whole[self.features].take(self.features, axis=1)
         if not self._narrowed:
             self._narrowed = [design.on_columns(self.features) for design in self.designs]
