@@ -60,6 +60,15 @@ def test_the_compiled_loop_and_pivots_reach_each_minimiser(seed, n, correlation,
     assert_optimal(pivoted(gram, n, penalties, np.zeros(30), gradient), gram, gradient, penalties)
 
 
+@np.errstate(all="ignore")
+def test_entries_reach_bounds_that_are_nearer_than_their_allowance():
+    gram, gradient, penalties = drawn(0, 60, 30, 0.0, 0.0, False)
+    penalties = penalties._replace(lower=np.full(30, -1e-14), upper=np.full(30, 1e-14))
+    assert_optimal(by_compiled_loop(gram, gradient, penalties), gram, gradient, penalties)
+    last = penalties.rows(slice(-1, None))
+    assert_optimal(pivoted(gram, 60, last, np.zeros(30), gradient), gram, gradient, last)
+
+
 def test_a_large_face_is_factorised_by_lapack_and_the_loop_goes_on_after_pauses(monkeypatch):
     sizes = []
     factorise = FaceFactor.factorise

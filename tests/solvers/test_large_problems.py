@@ -17,7 +17,7 @@ from convexlearn.features import design
 from convexlearn.solvers.attempts import BareProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native import subsample
-from convexlearn.solvers.native.coordinate import costs, proximal_newton
+from convexlearn.solvers.native.coordinate import costs, group_scales, quadratic_models
 from convexlearn.solvers.native.coordinate import descent as coordinate_descent
 from convexlearn.solvers.search import search
 from tests.support.cases import data_for, fit, label
@@ -82,12 +82,37 @@ def test_coordinate_descent_on_wide_data(loss, penalty, layout):
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber"])
 @pytest.mark.grid
 def test_the_compiled_loops_that_large_data_get(loss, penalty, on_gram, layout, monkeypatch):
-    monkeypatch.setattr(proximal_newton, "_LEAST_FOR_NUMBA", 0)
-    monkeypatch.setattr(proximal_newton.ProximalNewton, "_prefers_gram", lambda _: on_gram)
+    monkeypatch.setattr(quadratic_models, "_LEAST_FOR_NUMBA", 0)
+    monkeypatch.setattr(quadratic_models.QuadraticModels, "_prefers_gram", lambda _: on_gram)
     monkeypatch.setattr(costs, "WIDEST_GRAM", 0)
     spec, (X, y) = {"loss": loss, **SPARSE_PENALTIES[penalty]}, wide(loss)
     weight = 1.0 + np.arange(len(y)) % 3
     check(spec, X, y, ["coordinate_descent"], layout(X), weight=weight, offset=X[:, 0] / 10)
+
+
+@pytest.mark.parametrize("penalty", ["groups", "uneven_groups_and_ridge", "sparse_groups"])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_rescaling_the_groups_proves_rough_sweeps(loss, penalty, monkeypatch):
+    steps = []
+    monkeypatch.setattr(group_scales, "LEAST_COSTLY", 0)
+    monkeypatch.setattr(
+        quadratic_models,
+        "rescaled",
+        lambda *a: steps.append(group_scales.rescaled(*a)) or steps[-1],
+    )
+    spec, (X, y) = {"loss": loss, **SPARSE_PENALTIES[penalty]}, wide(loss, n=100)
+    check(spec, X, y, ["coordinate_descent"], weight=1.0 + np.arange(len(y)) % 3)
+    assert steps[-1] is not None
+
+
+@pytest.mark.parametrize("regularizer", ["l1", "l21"])
+def test_the_length_of_many_outputs_residuals(regularizer):
+    spec = {"loss": "residual_norm", "regularizer": {"type": regularizer, "strength": 2.5}}
+    X, Y = targets_for({"type": "squared"}, p=130)
+    ours, other = (
+        fit(spec, X, Y, solver=each).result for each in ("coordinate_descent", "clarabel")
+    )
+    assert ours.objective == pytest.approx(other.objective, rel=2e-6)
 
 
 @pytest.mark.parametrize("penalty", SPARSE_PENALTIES)
@@ -120,8 +145,16 @@ def test_newton_steps_finish_many_outputs_on_nearly_equal_columns(regularizer):
     agrees(spec, X, y, y, ["coordinate_descent"])
 
 
+@pytest.mark.parametrize("loss", ["logistic", "huber"])
+def test_large_gradients_at_bounds_do_not_loosen_the_others(loss):
+    X, y = data_for(loss, 0, 300, 90)
+    bounds = {"type": "bounds", "lower": -0.05, "upper": 0.1}
+    spec = {"loss": loss, "regularizer": {"type": "l1", "strength": 0.02}, "constraints": bounds}
+    check(spec, X, y, ["coordinate_descent"])
+
+
 def test_coordinate_descent_gives_way_when_its_visits_are_spent(monkeypatch):
-    monkeypatch.setattr(proximal_newton, "_LEAST_FOR_NUMBA", 0)
+    monkeypatch.setattr(quadratic_models, "_LEAST_FOR_NUMBA", 0)
     X, y = wide("squared")
     problem = cl.compile({"loss": "squared", **SPARSE_PENALTIES["l1"]}, X, y)._task.problem
     proved = []

@@ -221,10 +221,12 @@ def follow(
             new = math.copysign(excess / curvature, free) if excess > 0 else 0.0
             new = lower[j] if new < lower[j] else upper[j] if new > upper[j] else new
             is_off = abs(new - x[j]) * curvature > allowed[point, j]
-            if is_off | ((new == 0) & (x[j] != 0)):
+            # However near an entry is to a kink or a bound, only there is its violation gone.
+            is_held = (new == 0) | (new == lower[j]) | (new == upper[j])
+            if is_off | (is_held & (new != x[j])):
                 is_settled = False
                 # After a Newton step, the next one moves the face better.
-                if not (takes_newton_step & (ridge[j] >= 0) & (new != 0)):
+                if not (takes_newton_step & (ridge[j] >= 0) & ~is_held):
                     _add_row(gradient, gram, j, new - x[j])
                     x[j] = new
                     cost += m

@@ -133,7 +133,7 @@ class _Iterate:
         if final and not (self.is_warm and (final.columns.free is not None) == self.has_free):
             final = None
         if final:
-            newton.columns = final.columns
+            newton.models.columns = final.columns
         self.columns = newton.columns
         if final and _is_same(final.W, W, problem.score_unit):
             newton.move_to(W, final.z)
@@ -201,8 +201,10 @@ class _Iterate:
             columns.keep(np.flatnonzero(~idle))
         scores[columns.features] = -np.inf
         scores[len(scores) - self.has_free :] = -np.inf
-        # Where nearly all that was taken is in use, many more features will be.
-        is_full = n_used > _FULL * len(columns.features)
+        # Where nearly all that was taken is in use, many more features will be. Only
+        # sparse columns are cheap enough to bet on that.
+        is_sparse = self.newton.designs[0].is_sparse
+        is_full = is_sparse and n_used > _FULL * len(columns.features)
         wanted = max(int(n_used * self._growth * (4 if is_full else 1)), self._least_growth)
         wanted = min(wanted, 2 * int(np.count_nonzero(scores > 0)) + _FIRST_SIZE // 5)
         near = np.flatnonzero(scores > -0.1)
@@ -228,7 +230,9 @@ class _Iterate:
         is_whole = len(self.columns.features) + self.has_free == len(self.level)
         if not (self.newton.is_quadratic or is_whole):
             # With features still to be found, more digits would be wasted.
-            violation = max(violation, 1e-3 * float(self.entry_scores.max()))
+            is_unused = ~self.penalty.support(self.newton.W)
+            highest = float(self.entry_scores.max(where=is_unused, initial=0.0))
+            violation = max(violation, min(1e-3 * highest, 0.01))
         columns = self.columns
         penalised_as = columns.penalised_as
         gradient = None
@@ -248,7 +252,7 @@ class _Iterate:
         return self._gap() / self.newton.size
 
     def _gap(self) -> float:
-        """Return the gap at the loss's slopes, shrunk by θ into the penalties' dual domain."""
+        """Return the gap at the loss's duals, shrunk by θ into the penalties' dual domain."""
         problem = self.problem
         near = self.entry_scores > 0
         near[self.columns.features] = True
@@ -263,9 +267,16 @@ class _Iterate:
             penalty.over_groups(np.sum((violation / self.level[features]) ** 2, axis=0))
         )
         has_ridge = penalty.l2 > 0
+        # A group's dual may point anywhere: only its length counts against its domain.
+        is_ball = (penalty.weight > 0) & ~has_ridge
+        relative = np.where(is_ball, np.maximum(self.entry_scores[features], 0.0), relative)
         theta = 1 / (1 + np.max(relative, where=~has_ridge, initial=0.0))
         off = violation + (1 - theta) * np.abs(G)
-        gap = float(np.sum(np.where(has_ridge, off**2 / (2 * penalty.l2), off * np.abs(X))))
+        parts = np.where(has_ridge, off**2 / (2 * penalty.l2), off * np.abs(X))
+        gap = float(np.sum(parts, where=~is_ball))
+        if is_ball.any():
+            in_balls = X * is_ball
+            gap += max(penalty.value(in_balls) + theta * float(np.vdot(G, in_balls)), 0.0)
         first_order = gap
         newton = self.newton
         for block, local, z, dual in zip(

@@ -7,6 +7,7 @@ and a point that it does not prove is solved again with what they show. For a su
 the strengths on one set take one call of the compiled loop, which never visits the data.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ _SPAN = 0.75
 _JOINING = 0.04
 _LEAVING = 0.12
 _LEAST_GROWTH = 200
+# A start is extrapolated at most this many times as far as the last step went.
+_FURTHEST = 1.5
+# While features are left out by some fraction, this multiple of its square is left of the gap.
+_ROUGH_EXCESS = 0.004
 # It gives up on a point after this many rounds, or this many in which only digits were lacking.
 _MOST_ROUNDS = 60
 _MOST_TIGHTENINGS = 3
@@ -91,6 +96,8 @@ class PathFollower:
         # The gradient at the present point, and up to two to extrapolate through.
         self._present: _Gradient | None = None
         self._known: list[_Gradient] = []
+        # The last two factors that were solved one at a time, with their fits.
+        self._fits: list[tuple[float, Array]] = []
         # The fraction of the tolerance that the violations are held to.
         self._tightness = 0.4
         self._was_rough = False
@@ -124,16 +131,40 @@ class PathFollower:
         gram = newton.gram() if newton.is_quadratic and not penalties.has_groups else None
         if gram is not None:
             rows = Penalties(penalties.l1, penalties.l2, allowed, penalties.lower, penalties.upper)
+            self._fits = []
             return Proposal(self._along_gram(gram, rows))
         points = []
         duals = []
         for factor, allowance in zip(factors.tolist(), allowed, strict=True):
-            newton.solve(path.at(factor), allowance, max(self._excess, 0.004 * left_out**2))
+            penalty = path.at(factor)
+            self._extrapolate(penalty, factor)
+            newton.solve(penalty, allowance, max(self._excess, _ROUGH_EXCESS * left_out**2))
             points.append(newton.W[0].copy())
             duals.append(newton.duals)
+            self._fits = [*self._fits[-1:], (factor, points[-1])]
             if self._work.is_spent or not newton.has_converged:
                 break
         return Proposal(np.array(points), [np.array(each) for each in zip(*duals, strict=True)])
+
+    def _extrapolate(self, penalty: Groupwise, factor: float) -> None:
+        """Start from the line through the last two fits, drawn against the factor's logarithm."""
+        if len(self._fits) < 2:
+            return
+        (first, earlier), (last, latest) = self._fits
+        if not first > last > factor:
+            return
+        newton = self._newton
+        features = newton.columns.features
+        ratio = min(math.log(last / factor) / math.log(first / last), _FURTHEST)
+        x = latest[features]
+        guess = x + ratio * (x - earlier[features])
+        # What is zero, or would cross a kink, is zero. A group has no kink at one entry's zero.
+        guess[(x == 0) | ((guess * x < 0) & (penalty.l1 > 0))] = 0.0
+        W = latest[None].copy()
+        W[0, features] = np.clip(guess, penalty.lower, penalty.upper)
+        if newton.has_free:
+            W[0, -1] += ratio * (latest[-1] - earlier[-1])
+        newton.try_point(penalty, W)
 
     @property
     def _excess(self) -> float:
@@ -171,7 +202,7 @@ class PathFollower:
         gradient = columns.adjoint(slopes)[0] - on_free * gram.centre
         start = newton.W[0, columns.features]
         x = start.copy()
-        X = newton.minimisers(gram, penalties, x, gradient)
+        X = newton.models.minimisers(gram, penalties, x, gradient)
         X = X if len(X) else x[None]
         W = np.zeros((len(X), self._problem.width))
         W[:, columns.features] = X
@@ -197,6 +228,7 @@ class PathFollower:
             self._n_tightenings = 0
         if n_proved == len(W):
             return
+        self._fits = []
         self._n_rounds += 1
         if not self._was_rough and not self._misses_features():
             self._n_tightenings += 1

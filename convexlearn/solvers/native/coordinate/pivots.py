@@ -73,6 +73,8 @@ def _by_descent(gram: Array, rank: int, penalties: Penalties, x: Array, gradient
             np.maximum(_coordinate_steps(x, gradient, diagonal, l1, l2), lower), upper
         )
         violations = np.abs(guess - x) * curvature / allowed
+        # However near an entry is to a kink or a bound, only there is its violation gone.
+        violations[((guess == 0) | (guess == lower) | (guess == upper)) & (guess != x)] = np.inf
         if violations.max(initial=0.0) <= 1:
             return x[None]
         is_on_face = ((x != 0) | (l1 == 0)) & (lower < x) & (x < upper)
