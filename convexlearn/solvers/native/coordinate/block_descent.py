@@ -19,6 +19,7 @@ from convexlearn.solvers.native.coordinate.sweep_state import (
     SPARSE,
     Quadratic,
     SweepPenalty,
+    Workspace,
 )
 from convexlearn.solvers.native.coordinate.work import MET_PER_LEFT, STRETCH, Pace, Work
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
@@ -99,7 +100,7 @@ def descend_blocks(
 
     Return whether they stalled. `size` is that of the objective.
     """
-    from convexlearn.solvers.native.coordinate.sweeps import descend
+    from convexlearn.solvers.native.coordinate.sweeps import descend, find_overlaps
 
     m = X.shape[1]
     gram = columns.gram if q.kind == GRAM else None
@@ -114,12 +115,17 @@ def descend_blocks(
         MET_PER_LEFT * allowed,
     )
     overlaps = columns.overlaps[ends[:-1]]
-    nudge = 1e-3 * size**0.5
+    space = Workspace.of(X, len(overlaps))
+    # One feature's outputs do not overlap unless they compete, and those in no group go singly.
+    is_single = np.diff(ends) == 1
+    overlaps[(penalty.weight[ends[:-1]] == 0) | (is_single & (len(q.M) == 0))] = 1.0
+    if not overlaps.all():
+        find_overlaps(q, ends, overlaps, 1e-3 * size**0.5, space.scratch)
     cycle_cost = _SWEEPS_PER_CYCLE * len(X) * costs.sweep_cost(columns, gram is not None) + 1
     pace = Pace(work)
     cycles = 1
     has_stalled = False
-    while (violation := descend(q, sweep_penalty, X, overlaps, 1.0, cycles, nudge)) > 1:
+    while (violation := descend(q, sweep_penalty, X, overlaps, cycles, space)) > 1:
         pace.note(violation, cycles * cycle_cost)
         has_stalled = pace.has_stalled
         if gram is None:

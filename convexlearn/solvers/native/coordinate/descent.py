@@ -156,18 +156,17 @@ class _Iterate:
         n = self.columns.n_rows
         has_groups = self.penalty.has_groups
         is_dense = isinstance(self.newton.designs[0], Dense)
-        multiple = 5.0
-        if is_dense:
-            # Few more features than rows can be in use.
-            multiple = min(max(500 / n / k, 1.0), 3.0, max(n / _FIRST_SIZE, 0.5))
+        if is_dense and k == 1 and not has_groups:
+            # Seldom are more features in use than there are rows.
+            return 0.5, min(max(n, _FIRST_SIZE // 2), _FIRST_SIZE)
+        multiple = min(max(500 / n / k, 1.0), 3.0) if is_dense else 5.0
         if has_groups and k == 1:
             multiple *= 2
         least = int(_FIRST_SIZE * multiple)
         if self.newton.designs[0].has_codes:
             # More levels add nothing to a pass over the codes, only to the Gram matrix.
             least = max(least, int(np.sqrt(self.columns.n_stored) / 2))
-        growth = 0.3 if is_dense and k == 1 and not has_groups else 1.5
-        return growth, least
+        return 1.5, least
 
     def _levels(self) -> Array:
         """Return the gradient sizes that violations are measured against."""

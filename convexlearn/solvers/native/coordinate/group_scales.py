@@ -18,7 +18,7 @@ from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 # With more groups in use, the step costs more than the sweeps that it spares.
 _MOST_GROUPS = 500
 # So it does if it lets them stop less than this many times short.
-_LEAST_SLACK = 20.0
+_LEAST_SLACK = 150.0
 
 
 def slack_before_rescaling(columns: WorkingColumns, penalty: Groupwise, allowed: Array) -> float:

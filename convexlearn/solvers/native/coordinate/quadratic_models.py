@@ -39,9 +39,10 @@ _SLOW_RATE = 0.5
 _STEPS_PER_CHEAP_GRAM = 6
 _USEFUL_RATE = 0.06
 _FAR = 1e-5
-# A solve takes about this many sweeps on the same Gram matrix: if the curvature is fixed, and
-# otherwise on dense columns and on sparse ones.
+# A solve takes about this many sweeps on the same Gram matrix. The first two are for a fixed
+# curvature, and fewer are needed where each group's columns are orthogonal.
 _SWEEPS_IF_FIXED = 200
+_SWEEPS_IF_ROTATED = 40
 _DENSE_SWEEPS = 18
 _SPARSE_SWEEPS = 12
 # On a path a Gram matrix serves about this many strengths: for squares, and for another loss.
@@ -125,10 +126,11 @@ class QuadraticModels:
         if self.have_sweeps_stalled or self._may_pivot or is_small:
             return True
         n_sweeps = _DENSE_SWEEPS if columns.is_dense else _SPARSE_SWEEPS
+        is_rotated = isinstance(columns, RotatedColumns)
         if self.has_fixed_curvature:
-            n_sweeps = _SWEEPS_IF_FIXED
+            n_sweeps = _SWEEPS_IF_ROTATED if is_rotated else _SWEEPS_IF_FIXED
         by_gram = costs.sweep_cost(columns, True)
-        if self._n_outputs == 1 and not isinstance(columns, RotatedColumns):
+        if self._n_outputs == 1 and not is_rotated:
             # Only entries that move cost a row, and Newton steps spare many sweeps.
             by_gram /= 4
         missing = 1 - (columns.gram.size / max(m, 1)) ** 2 if columns.gram else 1.0

@@ -1,4 +1,4 @@
-"""What the sweeps of `coordinate_descent` work on: a quadratic plus `Groupwise` penalties in X,
+"""What the sweeps of `block_descent` work on: a quadratic plus `Groupwise` penalties in X,
 which has a row for each output.
 
 The quadratic is known through a state R that is affine in X: given a Gram matrix R is the gradient,
@@ -8,9 +8,13 @@ from the gradient, T being that column's own slope.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convexlearn.arrays import Array, Indices
 
 GRAM, DENSE, SPARSE = range(3)
+# Sweeps between extrapolations.
+_MEMORY = 6
 
 
 class Quadratic(NamedTuple):
@@ -47,3 +51,27 @@ class SweepPenalty(NamedTuple):
     ends: Indices
     # The size of gradient that a feature's violation is measured against.
     level: Array
+
+
+class Workspace(NamedTuple):
+    """The arrays that sweeps work in. Allocating them in compiled code would slow its compiling."""
+
+    all_groups: Indices
+    # The groups that are not zero come first.
+    active: Indices
+    # The latest iterates.
+    history: Array
+    scratch: Array
+    # Anderson's equations.
+    system: Array
+
+    @classmethod
+    def of(cls, X: Array, n_groups: int) -> "Workspace":
+        """Return room for sweeps on X."""
+        return cls(
+            np.arange(n_groups),
+            np.arange(n_groups),
+            np.empty((_MEMORY + 1, *X.shape)),
+            np.empty((3, *X.shape)),
+            np.empty((_MEMORY + 1, _MEMORY + 1)),
+        )

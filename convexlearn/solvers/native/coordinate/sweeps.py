@@ -1,4 +1,4 @@
-"""The compiled inner loop of `coordinate_descent`. Importing this loads numba."""
+"""The compiled loops of `block_descent`. Importing this loads numba."""
 
 import numpy as np
 
@@ -10,10 +10,9 @@ from convexlearn.solvers.native.coordinate.sweep_state import (
     SPARSE,
     Quadratic,
     SweepPenalty,
+    Workspace,
 )
 
-# Sweeps between extrapolations.
-_MEMORY = 6
 _POWER_STEPS = 6
 
 
@@ -124,6 +123,16 @@ def _overlap(q: Quadratic, first: int, last: int, nudge: float, scratch: Array) 
     return max(0.75 * length, 1.0)
 
 
+@compiled
+def find_overlaps(
+    q: Quadratic, ends: Indices, overlaps: Array, nudge: float, scratch: Array
+) -> None:
+    """Fill in the groups' overlaps that are zero. `nudge` is a small change in the scores."""
+    for g in range(len(overlaps)):
+        if overlaps[g] == 0:
+            overlaps[g] = _overlap(q, ends[g], ends[g + 1], nudge, scratch)
+
+
 @inlined
 def _step_group(
     q: Quadratic,
@@ -183,7 +192,6 @@ def _sweep(
     X: Array,
     groups: Indices,
     overlaps: Array,
-    nudge: float,
     scratch: Array,
 ) -> float:
     """Take one step on each of these groups, and return the largest violation that it met."""
@@ -192,9 +200,6 @@ def _sweep(
         j = penalty.ends[g]
         last = penalty.ends[g + 1]
         if penalty.weight[j] > 0:
-            if overlaps[g] == 0:
-                alone = last == j + 1 and not len(q.M)
-                overlaps[g] = 1.0 if alone else _overlap(q, j, last, nudge, scratch)
             worst = max(worst, _step_group(q, penalty, X, j, last, overlaps[g], scratch))
             continue
         for c in range(len(X)):
@@ -292,24 +297,19 @@ def descend(
     penalty: SweepPenalty,
     X: Array,
     overlaps: Array,
-    goal: float,
     cycles: int,
-    nudge: float,
+    space: Workspace,
 ) -> float:
     """Run cycles of coordinate descent, and return the violation that is left.
 
-    A cycle is a sweep over all groups, several over those that are not zero, and an extrapolation
-    that is kept if it helps (Bertrand and Massias 2021).
+    It stops at a violation of one. A cycle is a sweep over all groups, several over those that are
+    not zero, and an extrapolation that is kept if it helps (Bertrand and Massias 2021).
     """
     k, m = X.shape
-    all_groups = np.arange(len(overlaps))
-    active = np.arange(len(overlaps))
-    history = np.empty((_MEMORY + 1, k, m))
-    scratch = np.empty((3, k, m))
-    system = np.empty((_MEMORY + 1, _MEMORY + 1))
+    all_groups, active, history, scratch, system = space
     for cycle in range(cycles + 1):
-        worst = _sweep(q, penalty, X, all_groups, overlaps, nudge, scratch)
-        if worst <= goal or cycle == cycles:
+        worst = _sweep(q, penalty, X, all_groups, overlaps, scratch)
+        if worst <= 1 or cycle == cycles:
             return worst
         count = 0
         for g in all_groups:
@@ -319,8 +319,8 @@ def descend(
                     used |= X[c, j] != 0
             active[count] = g
             count += used
-        for age in range(_MEMORY + 1):
-            if age and _sweep(q, penalty, X, active[:count], overlaps, nudge, scratch) <= goal:
+        for age in range(len(history)):
+            if age and _sweep(q, penalty, X, active[:count], overlaps, scratch) <= 1:
                 break
             for c in range(k):
                 for j in range(m):

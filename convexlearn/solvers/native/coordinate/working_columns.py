@@ -215,7 +215,7 @@ def _appended(old: Any, new: Any) -> Any:
     m = old.shape[1] + new.shape[1]
     buffer = old.base
     if buffer is None or buffer.shape[1] < m or buffer.strides != (8, 8 * n) or len(buffer) != n:
-        buffer = np.empty((n, 2 * m), order="F")
+        buffer = np.empty((n, 3 * m), order="F")
         buffer[:, :known] = old
     buffer[:, known:m] = new
     return buffer[:, :m]
