@@ -328,19 +328,20 @@ class Table:
         """
         if self.is_in_one_array(names):
             return self._from_block(names, as_stored, gaps)
+        from convexlearn.data.stacking import stacked_columns
+
         is_sparse = self._block is not None and not isinstance(self._block, np.ndarray)
         is_inner = np.array([is_sparse and self._position(n) < self._block_width for n in names])
         others = [name for name, inner in zip(names, is_inner, strict=True) if not inner]
-        columns = np.empty((len(others), self.n_rows))
-        for j, name in enumerate(others):
-            read = self._numbers_or_nan if gaps else self.numbers
-            columns[j] = read(name, (orders or {}).get(name))
+        read = self._numbers_or_nan if gaps else self.numbers
+        columns = (read(name, (orders or {}).get(name)) for name in others)
+        dense = stacked_columns(columns, (self.n_rows, len(others)))
         if not is_inner.any():
-            return columns.T
+            return dense
         from scipy import sparse
 
         block = self._from_block([names[j] for j in np.flatnonzero(is_inner).tolist()], False, gaps)
-        both = sparse.hstack([sparse.csr_array(columns.T), block], format="csr")
+        both = sparse.hstack([sparse.csr_array(dense), block], format="csr")
         return both[:, np.argsort(np.argsort(is_inner, kind="stable"))].sorted_indices()
 
     def _numbers_or_nan(self, name: str, order: DateOrder | None) -> Array:

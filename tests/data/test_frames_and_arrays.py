@@ -185,3 +185,14 @@ def test_label_text():
 )
 def test_match_levels(found, known, expected):
     assert match_levels(found, known).tolist() == expected
+
+
+@pytest.mark.parametrize("names", ["abcd", "bc", "a", "", "abd", "ba", "abe", "eab", "acd"])
+def test_a_frame_lends_its_numbers_only_where_they_are_adjacent(names):
+    values = np.asfortranarray(np.random.default_rng(0).normal(size=(50, 4)))
+    frame = pd.DataFrame(values, columns=list("abcd"), copy=False)
+    frame = frame.assign(e=np.arange(50), colour="red")
+    matrix = as_table(frame).matrix(list(names))
+    assert np.array_equal(matrix, frame[list(names)].to_numpy(float))
+    assert np.shares_memory(matrix, values) == (names in ("abcd", "bc"))
+    assert not (np.shares_memory(matrix, values) and matrix.flags.writeable)
