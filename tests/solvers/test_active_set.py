@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.coordinate import active_set
 from convexlearn.solvers.native.coordinate.face_factor import FaceFactor
+from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 from convexlearn.solvers.native.coordinate.pivots import pivoted
 from convexlearn.solvers.native.coordinate.work import Work
 
@@ -25,7 +26,7 @@ def drawn(seed, n, m, correlation, ridge, is_boxed, count=6, ratio=0.02):
     upper = np.where(is_boxed & (np.arange(m) % 2 == 0), 0.05, np.inf)
     l2 = ridge * strengths * np.ones(m)
     allowed = 1e-9 * strengths * np.ones(m)
-    return A.T @ A, gradient, active_set.Penalties(l1, l2, allowed, lower, upper)
+    return A.T @ A, gradient, Penalties(l1, l2, allowed, lower, upper)
 
 
 def assert_optimal(path, gram, gradient, penalties):

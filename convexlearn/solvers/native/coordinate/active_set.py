@@ -7,8 +7,6 @@ Their Cholesky factor is updated as entries come and go, so along a path each po
 triangular solves.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from convexlearn.arrays import Array
@@ -17,22 +15,8 @@ from convexlearn.solvers.native.coordinate.face_factor import (
     WANTS_FACTOR,
     FaceFactor,
 )
+from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 from convexlearn.solvers.native.coordinate.work import MOST_VISITS, STRETCH, Work
-
-
-class Penalties(NamedTuple):
-    """Entrywise penalties with a row for each point of a path, and the bounds that all share."""
-
-    l1: Array
-    l2: Array
-    # How far each entry's least subgradient may be from zero.
-    allowed: Array
-    lower: Array
-    upper: Array
-
-    def rows(self, chosen: slice) -> "Penalties":
-        """Return the penalties of these points."""
-        return self._replace(l1=self.l1[chosen], l2=self.l2[chosen], allowed=self.allowed[chosen])
 
 
 def followed(

@@ -15,12 +15,12 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled, step
 from convexlearn.solvers.native.coordinate.face_factor import (
-    JITTER,
     PAUSED,
     SOLVED,
     STALLED,
     WANTS_FACTOR,
 )
+from convexlearn.solvers.native.coordinate.face_newton import JITTER
 
 # A factor serves while each `l2` is within this ratio of the one that it was made for.
 _STALE = 1.3

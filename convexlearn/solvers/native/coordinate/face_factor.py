@@ -3,10 +3,8 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
+from convexlearn.solvers.native.coordinate.face_newton import JITTER
 
-# This fraction is added to the diagonal. Along dependent columns a Newton step is then so long that
-# it ends where one of them leaves the face.
-JITTER = 1e-11
 # Why the compiled loop has returned.
 SOLVED, PAUSED, STALLED, WANTS_FACTOR = range(4)
 

@@ -9,8 +9,10 @@ from convexlearn import blas_threads
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.linear_systems import Solve
-from convexlearn.solvers.native.coordinate.face_factor import JITTER
 
+# This fraction is added to a Hessian's diagonal. Along dependent columns a Newton step is
+# then so long that it ends where one of them leaves the face.
+JITTER = 1e-11
 # Up to this size a face is inverted outright, which needs no scipy.
 SMALL_FACE = 64
 _MOST_HELD = 120

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, total
 from convexlearn.problem.groupwise import Groupwise
-from convexlearn.solvers.native.coordinate.face_factor import JITTER
+from convexlearn.solvers.native.coordinate.face_newton import JITTER
 from convexlearn.solvers.native.coordinate.step import Step
 from convexlearn.solvers.native.coordinate.work import LEAST_COSTLY
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns

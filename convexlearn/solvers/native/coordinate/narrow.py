@@ -11,7 +11,7 @@ from convexlearn.problem import spectrum
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.rewrite.compress import squares_of
-from convexlearn.solvers.native.coordinate.active_set import Penalties
+from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 from convexlearn.solvers.native.coordinate.pivots import pivoted
 
 _WIDEST = 64

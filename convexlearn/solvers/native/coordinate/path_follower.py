@@ -18,7 +18,7 @@ from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.penalty_path import PenaltyPath
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.coordinate.active_set import Penalties
+from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 from convexlearn.solvers.native.coordinate.proximal_newton import ProximalNewton
 from convexlearn.solvers.native.coordinate.work import LEAST_COSTLY, Work
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram

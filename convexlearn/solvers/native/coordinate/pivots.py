@@ -3,9 +3,8 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.solvers.native.coordinate.active_set import Penalties
-from convexlearn.solvers.native.coordinate.face_factor import JITTER
-from convexlearn.solvers.native.coordinate.face_newton import solver_of, within_box
+from convexlearn.solvers.native.coordinate.face_newton import JITTER, solver_of, within_box
+from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 
 _MOST_BLOCK_PIVOTS = 8
 _MOST_STEPS = 50

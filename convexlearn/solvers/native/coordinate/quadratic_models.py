@@ -18,11 +18,12 @@ from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.native.coordinate import costs
-from convexlearn.solvers.native.coordinate.active_set import Penalties, followed
+from convexlearn.solvers.native.coordinate.active_set import followed
 from convexlearn.solvers.native.coordinate.block_descent import descend_blocks, on_columns, on_gram
 from convexlearn.solvers.native.coordinate.column_descent import ColumnDescent
 from convexlearn.solvers.native.coordinate.face_newton import SMALL_FACE
 from convexlearn.solvers.native.coordinate.group_scales import rescaled, slack_before_rescaling
+from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 from convexlearn.solvers.native.coordinate.pivots import pivoted, ridges
 from convexlearn.solvers.native.coordinate.step import Step
 from convexlearn.solvers.native.coordinate.sweep_state import Quadratic
