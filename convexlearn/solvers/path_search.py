@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -67,8 +68,7 @@ class PathSearch:
         budget = self._budget
         follower = self._follower
         budget.begin(SOLVER)
-        # One look at the last factor usually serves for all.
-        self._certifier.is_clear_at(float(factors[-1]))
+        factors = self._clear(factors)
         solve_seconds = 0.0
         certify_seconds = 0.0
         n_rounds = 0
@@ -108,6 +108,14 @@ class PathSearch:
             if not math.isfinite(gap):
                 return
             factors = factors[count:]
+
+    def _clear(self, factors: Array) -> Array:
+        """Return the first factors, as far as they need no account of weak directions."""
+        is_clear_at = self._certifier.is_clear_at
+        # One look at the last usually serves for all.
+        if is_clear_at(float(factors[-1])):
+            return factors
+        return factors[: bisect_left(factors.tolist(), True, key=lambda f: not is_clear_at(f))]
 
     def _is_attained(self, duals: PointDuals) -> bool:
         """Return whether a minimiser surely exists. If one does, it does at every factor."""

@@ -36,7 +36,9 @@ def can_share_squares(task: CompiledTask, folds: list[Fold]) -> bool:
     problem = task.explicit.problem
     n = task.training.table.n_rows
     is_dense = all(isinstance(block.operator, Dense) for block in problem.blocks)
-    is_narrow = problem.width <= min(_WIDEST, *(len(fold.train) // 2 for fold in folds))
+    # The folds' Gram matrices must take no more room than the data.
+    most = min(_WIDEST, n // len(folds), *(len(fold.train) // 2 for fold in folds))
+    is_narrow = problem.width <= most
     if not (is_dense and is_narrow and as_quadratic(problem.loss) and problem.n_rows == n):
         return False
     learn_nothing = all(

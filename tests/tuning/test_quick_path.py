@@ -77,6 +77,17 @@ def test_single_solves_go_on_where_a_proof_fails(monkeypatch):
     check_path("squared", "l1")
 
 
+@pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
+def test_only_strengths_at_which_rounding_could_hide_a_gain_are_solved_singly(monkeypatch):
+    X, y, _ = rows_for("squared")
+    X = np.column_stack([X[:, :5], X[:, 0] + 1e-11 * y])
+    single = []
+    points = path.points
+    monkeypatch.setattr(path, "points", lambda *a: single.extend(a[2]) or points(*a))
+    cl.solve_path({"loss": "squared", "regularizer": "l1"}, X, y, strengths=[3, 1, 1e-13, 1e-14])
+    assert single == [1e-13, 1e-14]
+
+
 def test_metrics_are_those_of_each_points_predictions():
     X, y, _ = rows_for("squared")
     spec = {"loss": "squared", "regularizer": "l1", "data": {"holdout": 0.25}}
