@@ -19,7 +19,7 @@ from convexlearn.solvers.native.coordinate.working_gram import without_free
 
 _MEMORY = 5
 # Each step goes this far, as a multiple of the step to the least value along its entry.
-_RELAXATION = 1.15
+_RELAXATION = 1.2
 # The pace is judged after this many sweeps, and then after twice as many each time.
 _FIRST_CHECK = 8
 # An entry at its kink is passed over while it is this many times the violation from leaving it.
@@ -29,26 +29,36 @@ _SAFE_MARGIN = 0.5
 class ColumnDescent:
     """The weighted columns of a working set, and the descent on them."""
 
-    def __init__(self, columns: WorkingColumns, h: Sequence[Array]) -> None:
+    def __init__(
+        self, columns: WorkingColumns, h: Sequence[Array], slopes: Sequence[Array]
+    ) -> None:
+        """The loss has these curvatures and slopes in the scores, each a row for each block."""
+        self.h = h
         self._columns = columns
         self._root = np.sqrt(np.hstack(h)[0])
         n = len(self._root)
         free = np.zeros(n) if columns.free is None else np.hstack(columns.free) * self._root
+        residual = np.hstack(slopes)[0] / self._root
         matrix = columns.stacked()
+        weighted = columns.scratch(matrix.size)
         self._stored: tuple[Array, Any, Any]
         if columns.is_dense:
-            weighted = np.multiply(matrix.T, self._root, order="C")
+            weighted = np.multiply(matrix.T, self._root, out=weighted.reshape(matrix.T.shape))
             self._stored = weighted.ravel(), None, n * np.arange(len(weighted) + 1)
             squares = np.vecdot(weighted, weighted)
             along = weighted @ free
+            gradient = weighted @ residual
         else:
             from convexlearn.features.sparse_loops import stored
             from convexlearn.solvers.native.coordinate.column_loop import weigh
 
             values, rows, starts = stored(matrix)
-            self._stored = np.empty(len(values)), rows, starts
-            squares, along = sums = np.empty((2, matrix.shape[1]))
-            weigh(values, rows, starts, self._root, free, self._stored[0], sums)
+            self._stored = weighted, rows, starts
+            squares, along, gradient = sums = np.empty((3, matrix.shape[1]))
+            by_row = np.column_stack([self._root, free, residual])
+            weigh(values, rows, starts, by_row, weighted, sums)
+        # The loss's gradient in the columns, as a row.
+        self.gradient: Array = gradient[None]
         self.free_curvature = float(free @ free) or 1.0
         self.centre = along / self.free_curvature
         self._along = along / np.sqrt(self.free_curvature)
@@ -65,18 +75,10 @@ class ColumnDescent:
         from convexlearn.solvers.native.coordinate.column_loop import sweep
 
         m = len(start)
-        bounds = penalty.lower, penalty.upper
-        table = np.array(
-            [
-                gradient,
-                self._along,
-                self._diagonal,
-                penalty.l1,
-                penalty.l2,
-                *bounds,
-                MET_PER_LEFT * allowed,
-            ]
-        )
+        curvature = (self._diagonal + penalty.l2) / _RELAXATION
+        of_penalty = penalty.l1, penalty.l2, penalty.lower, penalty.upper
+        per_allowance = 1 / (MET_PER_LEFT * allowed)
+        table = np.column_stack([gradient, self._along, curvature, *of_penalty, per_allowance])
         mixer = _Anderson(penalty, start, gradient, self._diagonal, len(self._root))
         margins = np.empty(m)
         every = np.arange(m)
@@ -88,7 +90,7 @@ class ColumnDescent:
         has_stalled = False
         while True:
             x, state = mixer.next_start()
-            violation = sweep(*self._stored, table, visited, x, state, margins, _RELAXATION)
+            violation = sweep(*self._stored, table, visited.view(np.uintp), x, state, margins)
             is_whole = len(visited) == m
             if not violation > 1 and is_whole:
                 break
@@ -120,6 +122,7 @@ class _Anderson:
         self._ends = np.empty((_MEMORY, len(start) + n_rows + 1))
         self._steps = np.empty((_MEMORY, len(start)))
         self._products = np.empty((_MEMORY, _MEMORY))
+        self._has_ridge = bool(penalty.l2.any())
         self._count = 0
 
     def next_start(self) -> tuple[Array, Array]:
@@ -147,17 +150,20 @@ class _Anderson:
         self._products[slot, :size] = self._products[:size, slot] = self._steps[:size] @ step
         if size == 1:
             return latest
-        system = self._products[:size, :size] * (1 + 1e-10 * np.eye(size)) + 1e-300 * np.eye(size)
+        system = self._products[:size, :size].copy()
+        system.flat[:: size + 1] = system.diagonal() * (1 + 1e-10) + 1e-300
         weights = np.linalg.solve(system, np.ones(size))
         mixture = (weights / weights.sum()) @ self._ends[:size]
         return mixture if self._value(mixture) < self._value(latest) else latest
 
     def _value(self, point: Array) -> float:
-        """Return the model's value, which is infinite out of bounds."""
+        """Return the model's value up to a constant, which is infinite out of bounds."""
         penalty = self._penalty
         x = point[: len(self._start)]
         product = point[len(x) : -1]
         if penalty.has_bounds and np.any((x < penalty.lower) | (x > penalty.upper)):
             return np.inf
         squares = product @ product - point[-1] ** 2
-        return float(self._gradient @ (x - self._start) + squares / 2) + penalty.value(x[None])
+        if self._has_ridge:
+            squares += (x * x) @ penalty.l2
+        return float(self._gradient @ x + penalty.l1 @ np.abs(x) + squares / 2)

@@ -7,28 +7,36 @@ Column j is values[starts[j]:starts[j + 1]], in the rows that `rows` has there. 
 import math
 from typing import Any
 
-from convexlearn.arrays import Array, Indices
+from convexlearn.arrays import Array
 from convexlearn.compiled import compiled
+
+# The columns of a sweep's `table`, which has a row for each entry. The gradient is that at the
+# start, and the curvature is the one that steps assume, with `l2`.
+GRADIENT, ALONG_FREE, CURVATURE, L1, L2, LOWER, UPPER, PER_ALLOWANCE = range(8)
 
 
 @compiled
 def weigh(
-    values: Array, rows: Any, starts: Any, root: Array, free: Array, weighted: Array, sums: Array
+    values: Array, rows: Any, starts: Any, by_row: Array, weighted: Array, sums: Array
 ) -> None:
-    """Write the sparse columns times `root` into `weighted`.
+    """Write the sparse columns, times the first column of `by_row`, into `weighted`.
 
-    The rows of `sums` get their sums of squares, and their products with `free`.
+    The rows of `sums` get their sums of squares, and their products with the other two columns.
     """
     for j in range(len(starts) - 1):
         squares = 0.0
-        along = 0.0
+        with_second = 0.0
+        with_third = 0.0
         for e in range(starts[j], starts[j + 1]):
-            value = values[e] * root[rows[e]]
+            row = rows[e]
+            value = values[e] * by_row[row, 0]
             weighted[e] = value
             squares += value * value
-            along += value * free[rows[e]]
+            with_second += value * by_row[row, 1]
+            with_third += value * by_row[row, 2]
         sums[0, j] = squares
-        sums[1, j] = along
+        sums[1, j] = with_second
+        sums[2, j] = with_third
 
 
 @compiled
@@ -37,11 +45,10 @@ def sweep(
     rows: Any,
     starts: Any,
     table: Array,
-    visited: Indices,
+    visited: Any,
     x: Array,
     state: Array,
     margins: Array,
-    relaxation: float,
 ) -> float:
     """Take a step on each visited entry, and return the largest violation that was met.
 
@@ -49,8 +56,9 @@ def sweep(
     `margins` gets how far each entry is from leaving its kink, in units of its allowance.
     """
     worst = 0.0
+    along_free = state[-1]
     for j in visited:
-        slope = table[0, j] - table[1, j] * state[-1]
+        slope = table[j, GRADIENT] - table[j, ALONG_FREE] * along_free
         if rows is None:
             column = values[starts[j] : starts[j + 1]]
             for i in range(len(column)):
@@ -58,23 +66,27 @@ def sweep(
         else:
             for e in range(starts[j], starts[j + 1]):
                 slope += values[e] * state[rows[e]]
-        l1 = table[3, j]
-        curvature = (table[2, j] + table[4, j]) / relaxation
-        free = curvature * x[j] - slope - table[4, j] * x[j]
-        margins[j] = (l1 - abs(free)) / table[7, j]
-        new = (free - math.copysign(l1, free)) / curvature if abs(free) > l1 else 0.0
-        new = table[5, j] if new < table[5, j] else table[6, j] if new > table[6, j] else new
+        l1 = table[j, L1]
+        curvature = table[j, CURVATURE]
+        per_curvature = 1 / curvature
+        free = (curvature - table[j, L2]) * x[j] - slope
+        excess = abs(free) - l1
+        margins[j] = -excess * table[j, PER_ALLOWANCE]
+        new = math.copysign(excess * per_curvature, free) if excess > 0 else 0.0
+        new = table[j, LOWER] if new < table[j, LOWER] else new
+        new = table[j, UPPER] if new > table[j, UPPER] else new
         by = new - x[j]
         if by == 0:
             continue
         x[j] = new
-        state[-1] += by * table[1, j]
+        along_free += by * table[j, ALONG_FREE]
         if rows is None:
             for i in range(len(column)):
                 state[i] += by * column[i]
         else:
             for e in range(starts[j], starts[j + 1]):
                 state[rows[e]] += by * values[e]
-        violation = abs(by) * curvature / table[7, j]
+        violation = abs(by) * curvature * table[j, PER_ALLOWANCE]
         worst = violation if violation > worst else worst
+    state[-1] = along_free
     return worst

@@ -38,7 +38,7 @@ from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 _MOST_STEPS = 25
 _LEAST_DAMPING = 1e-6
 # A model that will not be the last is solved to this fraction of the violation.
-_FORCING = 0.1
+_FORCING = 0.15
 # The next model's mismatch is taken to be this fraction of the last one's.
 _NEXT_MISMATCH = 0.005
 # A model's duals are of no use if they add more than this to the gap.
@@ -175,10 +175,15 @@ class ProximalNewton:
         length_steps = LengthSteps(loss, penalty, self._change) if is_length(loss) else None
         for count in range(_MOST_STEPS):
             slopes = self.slopes()
-            if count or gradient is None:
+            gram = self.gram()
+            descent = None
+            if gram is None and is_entrywise(penalty, X):
+                if (descent := self.models.column_descent(self._curvatures(), slopes)) is None:
+                    break
+                gradient = descent.gradient
+            elif count or gradient is None:
                 gradient = columns.adjoint(slopes)
             on_free = columns.along_free(slopes)
-            gram = self.gram()
             # Newton steps on a Gram matrix have all their digits at no further cost.
             is_exact = self.is_quadratic or (gram is not None and is_entrywise(penalty, X))
             looseness = 1.0
@@ -191,11 +196,13 @@ class ProximalNewton:
                     break
                 if not is_exact and not (count and _NEXT_MISMATCH * self._mismatch <= excess):
                     looseness = max(_FORCING * worst, 0.5)
-            model = penalty, looseness * allowed, X, Slopes(slopes, gradient, on_free), self.size
-            if gram is None:
-                step = self.models.minimise_on_columns(self._curvatures(), *model)
+            model = penalty, looseness * allowed, X, Slopes(slopes, gradient, on_free)
+            if descent is not None:
+                step = self.models.minimise_by(descent, *model)
+            elif gram is not None:
+                step = self.models.minimise_on_gram(gram, *model, self.size)
             else:
-                step = self.models.minimise_on_gram(gram, *model)
+                step = self.models.minimise_on_columns(self._curvatures(), *model, self.size)
             if length_steps is not None:
                 step = length_steps.extended(X, self.W[:, -1] * self.has_free, self.z[0], step)
             moved = self._backtrack(penalty, X, step)

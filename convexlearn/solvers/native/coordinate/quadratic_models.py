@@ -214,18 +214,24 @@ class QuadraticModels:
         slopes: Slopes,
         size: float,
     ) -> Step:
-        """Minimise the model at X whose curvatures are h, by sweeps on the columns themselves."""
+        """Minimise the model at X whose curvatures are h, under groups or in many outputs."""
+        q = on_columns(self.columns, slopes.in_scores, h, self._is_coupled)
+
+        def step_to(minimiser: Array, has_stalled: bool) -> Step:
+            return Step(minimiser, -q.T / q.free_curvature, has_stalled, h)
+
+        return self._by_blocks(q, h, penalty, allowed, X, slopes, size, step_to)
+
+    def column_descent(self, h: list[Array], slopes: Sequence[Array]) -> ColumnDescent | None:
+        """Return the weighted columns of an entrywise model, or None if no work is left for it."""
+        return ColumnDescent(self.columns, h, slopes) if self._can_afford_model() else None
+
+    def minimise_by(
+        self, descent: ColumnDescent, penalty: Groupwise, allowed: Array, X: Array, slopes: Slopes
+    ) -> Step:
+        """Minimise an entrywise model at X, by sweeps on its weighted columns."""
         columns = self.columns
-        if not is_entrywise(penalty, X):
-            q = on_columns(columns, slopes.in_scores, h, self._is_coupled)
-
-            def step_to(minimiser: Array, has_stalled: bool) -> Step:
-                return Step(minimiser, -q.T / q.free_curvature, has_stalled, h)
-
-            return self._by_blocks(q, h, penalty, allowed, X, slopes, size, step_to)
-        if not self._can_afford_model():
-            return Step(X, np.zeros(1), True, h)
-        descent = ColumnDescent(columns, h)
+        h = descent.h
         gradient = slopes.gradient[0] - slopes.on_free * descent.centre
         x, product, has_stalled = descent.minimise(penalty, allowed, X[0], gradient, self._work)
         on_free = -slopes.on_free / descent.free_curvature - (x - X[0]) @ descent.centre

@@ -27,8 +27,10 @@ _PATIENCE = 5
 _FIRST_SIZE = 100
 # A working set is full when this fraction of it is in use.
 _FULL = 0.95
-# One that is to gain more than this share of all the features takes them all.
+# One on sparse data that is to gain more than this share of all the features takes them all.
 _MOST_SHARE = 0.3
+# So does any on tall sparse data, where this share of the features violate their conditions.
+_CROWDED = 0.6
 
 
 class _FinalState(NamedTuple):
@@ -49,7 +51,7 @@ def solutions_by_rounds(
     """Yield ever better solutions, until the rounds stop gaining or have made so many visits."""
     work = Work(visits, budget)
     iterate = _Iterate(problem, start, work)
-    goal = 0.5 * tolerance
+    goal = 0.8 * tolerance
     if sum(block.operator.n_stored for block in problem.blocks) < LEAST_COSTLY:
         goal *= 1e-4
     least_gap = np.inf
@@ -176,11 +178,18 @@ class _Iterate:
         is_sparse = self.newton.designs[0].is_sparse
         is_full = is_sparse and n_used > _FULL * len(columns.features)
         wanted = max(int(n_used * self._growth * (4 if is_full else 1)), self._least_growth)
-        wanted = min(wanted, 2 * int(np.count_nonzero(scores > 0)) + _FIRST_SIZE // 5)
+        n_violators = int(np.count_nonzero(scores > 0))
+        is_crowded = columns.n_rows >= len(scores) and n_violators > _CROWDED * len(scores)
+        # Where each round takes several Newton steps, the small ones are not worth it.
+        if is_sparse and is_crowded and not self.newton.is_quadratic:
+            wanted = n_violators
+        wanted = min(wanted, 2 * n_violators + _FIRST_SIZE // 5)
         near = np.flatnonzero(scores > -0.1)
         left_out = 0.0
-        if is_full and _MOST_SHARE * len(scores) < min(len(near), wanted):
-            near = np.flatnonzero(scores > -np.inf)
+        if is_sparse and _MOST_SHARE * len(scores) < min(len(near), wanted):
+            # Gathering them afresh is cheaper than joining two sets.
+            near = np.arange(len(scores))
+            columns.keep(near[:0])
         elif len(near) > wanted:
             left_out = float(
                 np.partition(scores[near], len(near) - wanted - 1)[len(near) - wanted - 1]
@@ -196,7 +205,7 @@ class _Iterate:
     def round(self, goal: float) -> float:
         """Solve on a working set, and return the gap."""
         left_out = self._choose()
-        violation = max(0.2 * left_out, 0.3 * goal / self.sensitivity)
+        violation = max(0.2 * left_out, 0.6 * goal / self.sensitivity)
         is_whole = len(self.columns.features) + self.has_free == len(self.level)
         if not (self.newton.is_quadratic or is_whole):
             # With features still to be found, more digits would be wasted.
@@ -209,7 +218,7 @@ class _Iterate:
         if not self.newton.has_model_duals:
             gradient = columns.slopes(self.G[:, columns.features])
         allowed = violation * self.level[penalised_as]
-        excess = max(0.5 * goal, 0.1 * violation**2)
+        excess = max(0.4 * goal, 0.1 * violation**2)
         self.newton.solve(self.penalty.on(penalised_as), allowed, excess, gradient)
         self.G = self.newton.full_gradient()
         self.entry_scores = self.penalty.entry_scores(self.G, self.level)

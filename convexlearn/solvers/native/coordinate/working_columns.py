@@ -37,6 +37,7 @@ class WorkingColumns:
         # The latest Gram matrix. It may lack the newest columns.
         self.gram: WorkingGram | None = None
         self._is_whole = False
+        self._scratch = np.zeros(0)
 
     @property
     def parts(self) -> list[Any]:
@@ -114,6 +115,12 @@ class WorkingColumns:
         return total(
             parallel.each(lambda part, each: (part @ each.T).T, self._transposes, by_output)
         )
+
+    def scratch(self, size: int) -> Array:
+        """Return room for so many numbers. It is the same each time, as fresh memory is slow."""
+        if len(self._scratch) < size:
+            self._scratch = np.empty(2 * size)
+        return self._scratch[:size]
 
     def along_free(self, by_output: Sequence[Array]) -> Array:
         """Return the free column's product with each output's row, or zeros if there is none."""
