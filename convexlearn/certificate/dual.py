@@ -229,7 +229,7 @@ def _feasible(
             return duals, residual, sizes
         if any(len(each.null) for each in weak):
             whole = residual
-            residual = _without_null(residual, weak)
+            residual = _without_null(problem, duals, residual, sizes, weak)
             if np.all(np.abs(residual) <= ROUNDING * sizes):
                 return duals, whole, sizes
         if rest is None and np.abs(residual).max() <= ROUNDING * sizes.max():
@@ -248,11 +248,23 @@ def _feasible(
     return None
 
 
-def _without_null(residual: Array, weak: Sequence[WeakDirections]) -> Array:
-    """Return what is left of the sum outside the directions that count as zero."""
+def _without_null(
+    problem: Problem,
+    duals: list[Array],
+    residual: Array,
+    sizes: Array,
+    weak: Sequence[WeakDirections],
+) -> Array:
+    """Return the sum without what the loss adds to it along the directions that count as zero.
+
+    Only the data are blind to those. A penalty may well change along them, so its part must cancel.
+    """
+    pairs = zip(problem.penalties, duals[len(problem.blocks) :], strict=True)
+    of_loss = residual - sum(term.operator.adjoint(alpha) for term, alpha in pairs)
     residual = residual.copy()
-    for each in weak:
-        residual[each.columns] -= (each.null @ residual[each.columns]) @ each.null
+    for columns, _, _, null in weak:
+        excused = 2 * np.abs(null @ of_loss[columns]) + ROUNDING * (np.abs(null) @ sizes[columns])
+        residual[columns] -= np.clip(null @ residual[columns], -excused, excused) @ null
     return residual
 
 

@@ -231,7 +231,7 @@ def test_every_point_is_a_cold_solve(loss, regularizer, intercept, standardize, 
         assert model.spec == cold.spec
         assert model.result.status == "optimal"
         assert model.result.lower_bound <= cold.result.objective * (1 + 1e-12)
-        assert model.result.objective <= cold.result.objective * (1 + 2e-6) + 1e-9
+        assert model.result.objective == pytest.approx(cold.result.objective, rel=2e-6, abs=1e-9)
 
 
 def test_points_share_the_design_and_the_penalties_operators():

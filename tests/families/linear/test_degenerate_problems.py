@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.linalg import null_space
+from scipy.optimize import linprog
 
 import convexlearn as cl
 from tests.support.cases import able_solvers, data_for, fit
@@ -102,6 +103,25 @@ def test_on_wide_data_the_undetermined_columns_are_those_of_the_null_space(rando
     assert n_open == 78
     assert "of 'x2', 'x3'" in model.result.warnings[0]
     assert f"'x9' and {n_open - 8} more are not identified" in model.result.warnings[0]
+
+
+@pytest.mark.parametrize("solver", ["auto", "interior_point", "clarabel"])
+@pytest.mark.parametrize("loss", ["residual_norm", "absolute"])
+def test_a_weak_penalty_still_chooses_between_a_column_and_its_double(loss, solver):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(8, 10)) * 10 ** random.uniform(-3, 3, 10)
+    X[:, 9] = 2 * X[:, 8]
+    y = random.normal(size=8)
+    strength = 6.67e-5
+    # So weak a penalty leaves no residual, and the fit is the interpolant of least l1 norm.
+    sizes = np.tile(np.abs(X).max(axis=0), 2)
+    optimum = strength * linprog(1 / sizes, A_eq=np.hstack([X, -X]) / sizes, b_eq=y).fun
+    spec = {"loss": loss, "regularizer": {"type": "l1", "strength": strength}, "intercept": False}
+    result = cl.solve(spec | {"solve": {"solver": solver}}, X, y).result
+    assert result.lower_bound <= optimum * (1 + 1e-8)
+    if solver == "auto":
+        assert result.status == "optimal"
+        assert result.objective == pytest.approx(optimum, rel=1e-6)
 
 
 def test_a_tiny_objective_on_osqp_is_not_unbounded(random):
