@@ -10,6 +10,7 @@ from convexlearn.data import Label, Table
 from convexlearn.errors import DataError, listing
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
+from convexlearn.features.operators import CACHE_ENTRIES
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.tables import Role
@@ -99,6 +100,16 @@ def from_products(
     return (scores.T + offset).T if np.count_nonzero(offset) else scores
 
 
+def _times(matrix: Any, coef: Any) -> Array:
+    """Return matrix @ coef. A large matrix that is stored by columns skips many unused ones."""
+    is_by_column = isinstance(matrix, np.ndarray) and matrix.flags.f_contiguous
+    if is_by_column and matrix.size >= CACHE_ENTRIES and np.ndim(coef) == 1:
+        used = np.flatnonzero(coef)
+        if 6 * len(used) < len(coef):
+            return matrix.T[used].T @ coef[used]
+    return matrix @ coef
+
+
 def scores_of(
     schema: OutputSchema,
     inputs: Inputs,
@@ -113,7 +124,7 @@ def scores_of(
         cells = coef.at(matrix, output) if isinstance(coef, Factors) else coef[matrix, output]
         return np.where((matrix < 0) | (output < 0), 0.0, cells) + intercept + offset
     if output is None or not hasattr(matrix, "size"):
-        return from_products(matrix @ coef, output, intercept, offset)
+        return from_products(_times(matrix, coef), output, intercept, offset)
     assert isinstance(coef, np.ndarray)
     # Position −1 picks the mean, which goes last.
     by_task = np.vstack([coef.T, coef.mean(axis=1)])

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from convexlearn.components.base import components_in
 from convexlearn.components.section import Section
 
@@ -17,8 +19,9 @@ S = TypeVar("S", bound=Section)
 T = TypeVar("T")
 
 _MOST_SPECS = 16
-# Beyond this many values, comparing a spec with the known ones would save little.
-_MOST_VALUES = 200
+# A spec of more values than this is not worth the memory.
+_MOST_VALUES = 50_000
+_SCALARS = frozenset({str, int, float, np.float64, bool, type(None)})
 
 _lock = threading.Lock()
 _by_text: dict[str, Any] = {}
@@ -74,18 +77,15 @@ def _keep(text: str, spec: Section) -> None:
 
 
 def _is_plain(given: Any) -> bool:
-    """Return whether this is a few numbers and texts in lists and dicts, which `repr` spells."""
+    """Return whether this is numbers and texts in lists and dicts, and so what `repr` spells."""
     waiting = [given]
-    for _ in range(_MOST_VALUES):
-        value = waiting.pop()
-        kind = type(value)
-        if kind is dict:
-            waiting += value.keys()
-            waiting += value.values()
-        elif kind is list:
-            waiting += value
-        elif kind not in (str, int, bool) and value is not None and not isinstance(value, float):
+    n_values = 0
+    while waiting and n_values <= _MOST_VALUES:
+        container = waiting.pop()
+        if type(container) not in (dict, list):
             return False
-        if not waiting:
-            return True
-    return False
+        values = [*container, *container.values()] if type(container) is dict else container
+        n_values += len(values) + 1
+        if not _SCALARS.issuperset(map(type, values)):
+            waiting += [value for value in values if type(value) not in _SCALARS]
+    return n_values <= _MOST_VALUES

@@ -96,8 +96,13 @@ def _has_multiple(operators: list[Operator], among: Mask) -> Mask:
     """
     random = np.random.default_rng(0)
     columns = np.flatnonzero(among)
+    places: Indices | slice = columns
+    if 8 * len(columns) < len(among) and isinstance(operators[0], Dense):
+        # Gathering so few costs less than two passes over them all.
+        operators = [*_on_columns(operators, columns)]
+        places = slice(None)
     first, second = (
-        total(each.adjoint(random.random(each.shape[0]) - 0.5) for each in operators)[columns]
+        total(each.adjoint(random.random(each.shape[0]) - 0.5) for each in operators)[places]
         for _ in range(2)
     )
     angles = np.arctan2(first, second) % np.pi
