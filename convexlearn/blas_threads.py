@@ -48,8 +48,9 @@ def _libraries() -> Any:
 
 def allowed() -> int:
     """Return how many threads the user allows BLAS, and so a fit."""
+    # A user's limit binds them all, whereas some solvers bring a library built with no threads.
     counts = (library.num_threads for library in _libraries().lib_controllers)
-    return _allowed_before or min(counts, default=1)
+    return _allowed_before or max(counts, default=1)
 
 
 @contextmanager

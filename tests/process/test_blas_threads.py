@@ -11,17 +11,19 @@ from convexlearn import blas_threads, parallel
 from convexlearn.solvers.budget import Budget
 
 
-def counts():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+def most_threads():
+    return max(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
 
 
 @pytest.fixture(autouse=True)
 def two_threads():
     import scipy.linalg  # noqa: F401
 
+    # Other tests may have loaded further libraries.
+    blas_threads._loaded.cache_clear()
     with threadpool_limits(2):
         yield
-        assert counts() == {2}
+        assert most_threads() == 2
 
 
 SPECS = {
@@ -40,7 +42,7 @@ def test_every_iteration_has_one_blas_thread(name, monkeypatch):
     report = Budget.report
 
     def noting(*arguments, **keys):
-        seen.update(counts())
+        seen.add(most_threads())
         report(*arguments, **keys)
 
     monkeypatch.setattr(Budget, "report", noting)
@@ -51,8 +53,8 @@ def test_every_iteration_has_one_blas_thread(name, monkeypatch):
 def test_a_long_call_has_the_threads_back():
     with blas_threads.one_thread():
         with parallel.undivided(blas_threads.LONG_CALL):
-            assert counts() == {2}
-        assert counts() == {1}
+            assert most_threads() == 2
+        assert most_threads() == 1
         assert blas_threads.allowed() == 2
 
 
@@ -72,7 +74,7 @@ def test_a_fit_takes_the_hold_over_from_one_that_ends():
         may_end.set()
         other.join()
         Budget().report(None)
-        assert counts() == {1}
+        assert most_threads() == 1
 
 
 @pytest.mark.parametrize("order", "CF")
