@@ -30,14 +30,10 @@ from convexlearn.features.gaps import (
     without_level,
 )
 
-MOST_LEVELS = 1_000_000
-# In the smallest tables, even so few codes need not recur.
-_FEW_CODES = 5
 # The end of the year 9999. A larger number is no count of days since 1970.
 _LAST_DAY = 2_932_896
 _NO_GAPS = np.zeros(0, np.intp), np.zeros(0, np.intp)
 UNSEEN = "not seen in training"
-IDENTIFIER = "like an identifier, and each becomes a feature"
 
 
 @dataclass(frozen=True)
@@ -57,6 +53,11 @@ class ColumnSettings:
     compared: frozenset[str] = frozenset()
     # Whether the rows are one fold's, which may lack the reference level.
     is_fold: bool = False
+
+    @property
+    def states_kind(self) -> bool:
+        """Whether the spec says if these columns are numbers or categories."""
+        return self.categorical or self.numeric is not None or self.levels is not None
 
     def is_category(self, table: Table, column: str) -> bool:
         """Return whether one of its columns gets a feature for each level."""
@@ -436,10 +437,11 @@ def with_moments(
 def _levels_of(
     table: Table, source: ColumnSettings, column: str, may_have_gaps: bool
 ) -> list[Label]:
+    from convexlearn.features.level_checks import check_category
+
     rows = table.take(np.flatnonzero(~table.missing(column))) if may_have_gaps else table
     values = rows.levels(column).values if rows.n_rows else []
-    check_codes(table, source, column, len(values), rows.n_rows)
-    check_levels(table, column, len(values), rows.n_rows)
+    check_category(table, column, values, rows.n_rows, source.states_kind)
     return named_levels(values)
 
 
@@ -448,48 +450,6 @@ def named_levels(values: list[Label]) -> list[Label]:
     return [
         unicodedata.normalize("NFC", value) if isinstance(value, str) else value for value in values
     ]
-
-
-def check_codes(
-    table: Table, source: ColumnSettings, column: str, n_levels: int, n_rows: int
-) -> None:
-    """Warn if only its leading zeros make the column a category, and refuse if few values recur.
-
-    Such numbers may be codes or padded quantities. `n_rows` have a value.
-    """
-    is_stated = source.categorical or source.numeric is not None or source.levels is not None
-    if is_stated or not table.holds_codes(column) or not table.is_numeric(column):
-        return
-    subject = f"{table.source}: column {column!r} has whole numbers with leading zeros"
-    # Values recur less within a fold, which must not be refused where all the rows are not.
-    n_left_out = max(table.n_all_rows - table.n_rows, 0)
-    if n_levels > max((n_rows + n_left_out) / 2, _FEW_CODES):
-        raise DataError(
-            f"{subject}, and most of them differ, so they may be quantities or codes. On its "
-            "block in `features`, set `numeric: true` for quantities or `categorical: true` for "
-            f"codes. To leave it out, write `features: {{exclude: [{column}]}}`."
-        )
-    table.warn(
-        f"{subject}, so it is taken for a category with {n_levels:,} level(s). If they are "
-        "quantities, set `numeric: true` on its block in `features`; `categorical: true` "
-        "confirms the category."
-    )
-
-
-def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -> None:
-    """Refuse a category with too many levels, and warn of one that looks like an identifier.
-
-    `n_rows` is how many rows have a value, or None where these are only some of the rows.
-    """
-    count = f"{table.source}: column {column!r} has {n_levels:,} different values"
-    remedy = (
-        f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
-        "`expand: text`."
-    )
-    if n_levels > MOST_LEVELS:
-        raise DataError(f"{count}, and a category may have {MOST_LEVELS:,}. {remedy}")
-    if n_rows is not None and n_levels > max(0.9 * n_rows, 10):
-        table.warn(f"{count} in {n_rows:,} rows, {IDENTIFIER}. {remedy}")
 
 
 def _fills(

@@ -89,3 +89,15 @@ def test_slips_get_a_message(attempt, message):
 
 def test_empty_sections_mean_their_defaults():
     assert cl.Spec.from_yaml("loss: huber\nsolve:\noutputs:\n").solve == cl.Solve()
+
+
+@pytest.mark.parametrize("unit", [" mm", "kg", " °C", " m/s"])
+def test_numbers_with_a_unit_are_not_quietly_a_category(unit):
+    y = np.arange(60.0)
+    spec = {"loss": "squared", "regularizer": "l2"}
+    many = {"size": [f"{row % 20 + 0.5}{unit}" for row in range(60)]}
+    few = {"size": [f"{row % 3}{unit}" for row in range(60)]}
+    (warning,) = cl.solve(spec, many, y).result.warnings
+    assert "column 'size' has numbers with a unit" in warning
+    assert cl.solve(spec, few, y).result.warnings == []
+    assert cl.solve(spec | {"features": {"categorical": True}}, many, y).result.warnings == []

@@ -122,7 +122,7 @@ def test_an_identifier_is_named_when_its_expansion_is_refused():
 
 
 def test_too_many_levels_are_refused(monkeypatch):
-    monkeypatch.setattr("convexlearn.features.columns.MOST_LEVELS", 50)
+    monkeypatch.setattr("convexlearn.features.level_checks.MOST_LEVELS", 50)
     assert cl.compile(RIDGE, identified(50), "y")
     with pytest.raises(cl.DataError, match="'id' has 51 different values, and a category may have"):
         cl.compile(RIDGE, identified(51), "y")

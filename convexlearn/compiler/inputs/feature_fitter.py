@@ -21,7 +21,7 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, BoostedExpansion, FitContext, Learner
-from convexlearn.features.columns import IDENTIFIER, Columns, ColumnSettings, fit_columns
+from convexlearn.features.columns import Columns, ColumnSettings, fit_columns
 from convexlearn.features.expanded import Expanded, reads_own_units
 from convexlearn.features.fitted import FeaturePart, Features, ends_in_bsplines, joined
 from convexlearn.kernels.base import Kernel
@@ -235,6 +235,8 @@ def _naming_identifiers(table: Table, names: list[str]) -> Iterator[None]:
     try:
         yield
     except SpecError as error:
+        from convexlearn.features.level_checks import IDENTIFIER
+
         relevant = [warning for warning in table.warnings if IDENTIFIER in warning]
         relevant = [
             warning for warning in relevant if any(f"column {n!r} has" in warning for n in names)

@@ -31,8 +31,6 @@ from convexlearn.features.columns import (
     Columns,
     ColumnSettings,
     arranged,
-    check_codes,
-    check_levels,
     moments_of,
     named_levels,
     offering_policies,
@@ -43,6 +41,7 @@ from convexlearn.features.columns import (
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.features.gaps import centres, commonest, median
+from convexlearn.features.level_checks import check_category, check_levels
 from convexlearn.spec.spec import Spec
 
 # From a partition's examples, some columns of numbers in which NaN is a gap.
@@ -208,8 +207,7 @@ class DistributedFeatureFitter(FeatureFitter):
             n_present = int(counts.sum())
             table.compare_levels(column, levels)
             source = next(each for each in sources if column in each.columns)
-            check_codes(table, source, column, len(levels), n_present)
-            check_levels(table, column, len(levels), n_present)
+            check_category(table, column, levels, n_present, source.states_kind)
             if column in policies:
                 n_gaps[column] = table.n_rows - n_present
                 fills[column] = commonest(np.arange(len(levels)), weights) if levels else -1
