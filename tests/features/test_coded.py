@@ -278,6 +278,17 @@ def test_codes_change_nothing_that_a_user_sees(monkeypatch, tmp_path, keys):
 
 
 @pytest.mark.usefixtures("always_coded")
+def test_sandwich_errors_on_codes_are_whites():
+    frame, _, y = policies()
+    uncertainty = {"type": "standard_errors", "covariance": "sandwich"}
+    model = cl.solve({"loss": "squared", "uncertainty": uncertainty}, frame, y)
+    columns = [monomial(frame, name) for name in model.feature_names]
+    inverse = np.linalg.pinv(np.column_stack([*columns, np.ones(len(y))]))
+    variances = inverse**2 @ (y - model.predict(frame)) ** 2
+    assert_allclose(model.coef_std, np.sqrt(variances[:-1]), rtol=1e-6)
+
+
+@pytest.mark.usefixtures("always_coded")
 def test_a_path_on_codes_has_the_objectives_of_single_fits_on_the_written_design():
     frame, X, y = policies()
     strengths = [30.0, 10.0, 1.0]

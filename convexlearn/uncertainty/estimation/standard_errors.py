@@ -10,6 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, dense, side_by_side, total
 from convexlearn.compiler.family import CompiledTask
+from convexlearn.features.operators import Explicit
 from convexlearn.losses.likelihoods import Gaussian
 from convexlearn.model.state import ModelState
 from convexlearn.model.uncertainty import Uncertainty
@@ -267,7 +268,9 @@ def _meat(objective: LocalObjective) -> Array:
     for block in objective.problem.blocks:
         slope = block.function.local(block.at(objective.mode)).slope
         slopes = slope[None] if design is None else design.on_scores(slope)
-        X = vars(design.base if design else block.operator)["matrix"]
+        operator = design.base if design else block.operator
+        assert isinstance(operator, Explicit)
+        X = operator.matrix
         rows = np.arange(slopes.shape[1])
         if codes is None:
             slopes = slopes / np.sqrt(counts[first + rows])
