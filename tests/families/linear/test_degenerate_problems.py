@@ -314,3 +314,17 @@ def test_yaml_means_what_it_says(write):
         cl.solve(write("s.yaml", text + "loss: hinge\n"))
     with pytest.raises(cl.SpecError, match=r"line 5: regulariser: .*Did you mean 'regularizer'"):
         cl.solve(write("s.yaml", text.replace("regularizer", "regulariser")))
+
+
+def test_bounds_at_which_the_loss_overflows_end_unproved(random):
+    X = random.normal(size=(50, 3)) + np.array([1e6, 0, 0])
+    spec = {
+        "loss": "poisson",
+        "intercept": False,
+        "regularizer": "l1",
+        "constraints": {"type": "bounds", "lower": 0.01},
+        "solve": {"solver": "coordinate_descent"},
+    }
+    with pytest.warns(cl.ConvexLearnWarning, match="No point with a finite objective"):
+        result = cl.solve(spec, X, random.poisson(2, 50)).result
+    assert (result.status, result.objective) == ("inaccurate", np.inf)

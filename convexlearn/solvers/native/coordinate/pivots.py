@@ -87,6 +87,9 @@ def _by_descent(gram: Array, rank: int, penalties: Penalties, x: Array, gradient
             entering = entering[np.argpartition(violations[entering], -count)[-count:]]
         is_on_face[entering] = True
         face = np.flatnonzero(is_on_face)
+        if not len(face):
+            # The loss has overflowed, so no violation is a number.
+            break
         side = (np.sign(np.where(x == 0, guess, x)) * l1)[face]
         low = np.where(side > 0, np.maximum(lower[face], 0.0), lower[face])
         high = np.where(side < 0, np.minimum(upper[face], 0.0), upper[face])
