@@ -70,6 +70,10 @@ class SharedSquares:
         pairs = zip(weights, targets, strict=True)
         self._weight = np.concatenate([for_each(weight, len(b)) for weight, b in pairs])
         self._target = np.concatenate(targets)
+        sample = task.samples["train"]
+        stated = loss_weights(task.spec, task.schema, sample.y, sample.weight)
+        # That of the loss on a row of weight one.
+        self._curvature = float(self._weight.sum() / stated.sum())
         self._held_out = [self._rows(fold.test) for fold in folds]
         self._grams = [
             Dense(rows).gram(self._weight[fold.test])
@@ -104,7 +108,7 @@ class SharedSquares:
         sample = task.samples["train"]
         # A mean is over the fold's own rows.
         own_weight = loss_weights(task.spec, task.schema, sample.y[train], sample.weight[train])
-        square = Piecewise(Piece(softness=len(joint) / float(own_weight.sum())))
+        square = Piecewise(Piece(softness=len(joint) / (self._curvature * float(own_weight.sum()))))
         design = _Triangle(triangle[:, :-1], joint[:-1, :-1])
         block = Term(square, design, -triangle[:, -1])
         problem = replace(task.problem, blocks=(block,))

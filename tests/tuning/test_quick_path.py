@@ -13,6 +13,7 @@ from sklearn.linear_model import ElasticNet
 
 import convexlearn as cl
 from convexlearn import parallel
+from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.solvers.native.coordinate import path_follower
 from convexlearn.tuning import fold_fits, path
 from tests.support.oracle import Oracle
@@ -167,3 +168,23 @@ print({result.status for result in results}, "numba" in sys.modules)
 """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ran.stdout == "{'optimal'} False\n", ran.stderr
+
+
+@pytest.mark.usefixtures("no_single_solves")
+def test_shared_squares_keep_the_scale_of_a_quadratic_loss(monkeypatch):
+    def doubled(self, y, weight):
+        return Piecewise(Piece(softness=0.5), weight=weight)
+
+    monkeypatch.setattr(cl.Squared, "function", doubled)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(90, 4))
+    y = X.sum(axis=1) + random.normal(size=90)
+    spec = {
+        "loss": {"type": "squared", "reduction": "mean"},
+        "regularizer": {"type": "l1", "strength": [1, 0.1]},
+        "tune": {"folds": 3, "shuffle": False},
+    }
+    strongest = cl.solve(spec, X, y).result.tuning.curve[0]
+    peer = ElasticNet(0.5, l1_ratio=1, tol=1e-12).fit(X[30:], y[30:])
+    errors = peer.predict(X[:30]) - y[:30]
+    assert strongest.scores[0] == pytest.approx(np.mean(errors**2), rel=1e-4)
