@@ -15,9 +15,14 @@ from convexlearn.compiler.inputs.loading import with_names
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.solve_run import model_state_of, solve_conditions, with_caveats
 from convexlearn.compiler.task import load_split
-from convexlearn.evaluation.measures import deferred_metrics, measured, scores_of, with_metrics
+from convexlearn.evaluation.measures import (
+    has_few_rows,
+    measured,
+    measurer,
+    scores_of,
+    with_metrics,
+)
 from convexlearn.families.compiling import pose
-from convexlearn.model.deferred import MOST_WAITING_ROWS
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.progress import FitCounter, Listener
@@ -155,10 +160,10 @@ def _with_metrics_and_duals(
         return measured(task, record, {})
     scores = scores_of(task, record, {"train": outcome.products})
     is_single = task.explicit is not None and task.schema.kind == "single"
-    may_wait = is_single and sum(map(len, scores.values())) <= MOST_WAITING_ROWS
+    may_wait = is_single and has_few_rows(task)
     duals = duals_of(task, outcome, scores["train"], may_wait) if record.is_optimal else None
     if may_wait:
-        result = replace(record.result, metrics=deferred_metrics(task, scores), duals=duals)
+        result = replace(record.result, metrics=measurer(task)(scores), duals=duals)
     else:
         result = replace(with_metrics(task, record, scores).result, duals=duals)
     return replace(record, result=result)

@@ -42,6 +42,9 @@ from convexlearn.problem.terms import Problem, Solution
 _Point = TypeVar("_Point")
 # No smaller difference of an objective and a bound can be told from none.
 _OBJECTIVE_ROUNDING = 1e-15
+# What weak directions may hide is estimated for an optimum within one natural change in the scores.
+# Beyond this fraction of the objective it may lie much further out, and no bound is known.
+_MOST_HIDDEN = 1e-2
 
 
 @dataclass(frozen=True)
@@ -211,7 +214,9 @@ def _certify(
         bound = lower_bound(problem, w, duals, scale.denominator, is_enough, weak, effort.deadline)
     hidden = hidden_gain(problem, weak, bound.duals) if weak else NOTHING_HIDDEN
     lost = float(np.sum(hidden.by_output))
-    if lost:
+    if lost > _MOST_HIDDEN * scale.denominator:
+        bound = bound._replace(value=floor)
+    elif lost:
         bound = bound._replace(value=max(bound.value - lost, floor))
     broken = violation(problem, w, arguments)
     # What breaking a custom constraint gains is not known.

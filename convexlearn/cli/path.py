@@ -88,7 +88,7 @@ def _json_of(traced: TracedPath, grid: StrengthGrid) -> dict[str, Any]:
 def _write_points(traced: TracedPath, out: Path) -> None:
     """Write a row for each point: its figures, its intercepts, and any coefficients."""
     path = RegularizationPath(traced.strengths, traced.models)
-    first = traced.records[0]
+    first = traced.models[0].summary()
     metrics = [(sample, name) for sample, known in first.result.metrics.items() for name in known]
     names = ["strength", *_model_size(first), "objective", "gap", "status"]
     names += [f"{sample}_{name}" for sample, name in metrics]

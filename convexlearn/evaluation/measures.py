@@ -1,15 +1,20 @@
 """A fitted model's scores and metrics on its task's rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
-from convexlearn.model.deferred import deferred
+from convexlearn.model.deferred import MOST_WAITING_ROWS, deferred
 from convexlearn.model.metrics import measure
 from convexlearn.model.scoring import ScoredRows, from_products
 from convexlearn.model.state import ModelState
+
+# For each sample, each metric by its name.
+Metrics: TypeAlias = dict[str, dict[str, float | None]]
 
 
 def measured(task: Task, model: ModelState, products: Mapping[str, Array | None]) -> ModelState:
@@ -52,15 +57,27 @@ def with_metrics(task: Task, model: ModelState, scores: Mapping[str, Array]) -> 
     return replace(model, result=replace(model.result, metrics=metrics, warnings=warnings))
 
 
-def deferred_metrics(task: Task, scores: Mapping[str, Array]) -> dict[str, dict[str, float | None]]:
-    """Return each sample's metrics, `deferred`, where they need only scores and targets."""
+def has_few_rows(task: Task) -> bool:
+    """Return whether a few numbers for each row may be kept until a result is read."""
+    return sum(len(rows.y) for rows in task.samples.values()) <= MOST_WAITING_ROWS
+
+
+def measurer(task: Task) -> Callable[[Mapping[str, Array]], Metrics]:
+    """Return what gives a linear model's metrics from each sample's scores.
+
+    They are `deferred` if the task `has_few_rows`.
+    """
     loss = task.spec.loss
     schema = task.schema
     # The targets may be the user's own array.
-    samples = {
-        name: (scores[name], rows.y.copy(), rows.weight) for name, rows in task.samples.items()
-    }
-    return deferred(lambda: {name: measure(loss, schema, *rows) for name, rows in samples.items()})
+    rows = {name: (each.y.copy(), each.weight) for name, each in task.samples.items()}
+
+    def metrics(scores: Mapping[str, Array]) -> Metrics:
+        return {name: measure(loss, schema, scores[name], *rows[name]) for name in rows}
+
+    if has_few_rows(task):
+        return lambda scores: deferred(partial(metrics, scores))
+    return metrics
 
 
 def metrics_of(

@@ -1,22 +1,17 @@
 """The models of a path's points. Those of a quick path are built only when they are read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple, TypeAlias
-
-import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.path import PointDuals
 from convexlearn.compiler.outcome import SolveResult, joined_by_origin
 from convexlearn.compiler.solve_run import model_state_of, with_caveats
 from convexlearn.compiler.strengths import with_strength
-from convexlearn.compiler.task import Task
+from convexlearn.evaluation.measures import measurer
 from convexlearn.families.linear.predictor import LinearPredictor
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.model.deferred import MOST_WAITING_ROWS, deferred
-from convexlearn.model.metrics import measure
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
 from convexlearn.problem.penalty_path import with_penalties
@@ -24,8 +19,6 @@ from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget, SolverInfo
 from convexlearn.solvers.path_search import SOLVER, ProvedPoints
 from convexlearn.tuning.quick_path import QuickPath
-
-_Metrics: TypeAlias = dict[str, dict[str, float | None]]
 
 
 class SolvedModel(NamedTuple):
@@ -82,7 +75,7 @@ def quick_models(
 ) -> Iterator[list[QuickModel]]:
     """Yield the models of a few strengths at a time, as far as the quick path goes."""
     task = quick.task
-    measured = _measurer(task)
+    measured = measurer(task)
     template = None
     n_done = 0
     for batch in quick.batches(strengths, is_returned=True):
@@ -129,18 +122,3 @@ def _caveats(quick: QuickPath, batch: ProvedPoints, j: int) -> list[str]:
     certificate = replace(batch.certificates[j], solution=Solution(batch.W[j], duals.by_term()))
     outcome = replace(_outcome(quick, batch, j), certificate=certificate)
     return with_caveats(replace(quick.task, problem=problem), outcome).caveats
-
-
-def _measurer(task: Task) -> Callable[[dict[str, Array]], _Metrics]:
-    """Return what gives the metrics of each sample's scores: `deferred`, unless rows are many."""
-    loss = task.spec.loss
-    schema = task.schema
-    # The targets may be the user's own array.
-    rows = {name: (np.copy(each.y), each.weight) for name, each in task.samples.items()}
-
-    def metrics(scores: dict[str, Array]) -> _Metrics:
-        return {name: measure(loss, schema, scores[name], *rows[name]) for name in rows}
-
-    if sum(len(y) for y, _ in rows.values()) > MOST_WAITING_ROWS:
-        return metrics
-    return lambda scores: deferred(partial(metrics, scores))

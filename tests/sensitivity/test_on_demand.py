@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from convexlearn import pipeline
 
 SPECS = [
     {"loss": "squared", "regularizer": {"type": "l1", "strength": 30}},
@@ -27,7 +26,7 @@ def data(spec):
 def test_the_users_later_changes_reach_nothing_that_waits(spec, monkeypatch, tmp_path):
     X, y, weight = data(spec)
     waiting = [cl.solve(spec, X, y, weight=weight) for _ in range(4)]
-    monkeypatch.setattr(pipeline, "MOST_WAITING_ROWS", 0)
+    monkeypatch.setattr("convexlearn.evaluation.measures.MOST_WAITING_ROWS", 0)
     at_once = cl.solve(spec, X, y, weight=weight).result
     for array in (X, y, weight, waiting[0].coef):
         array[:] = 7.0

@@ -124,6 +124,20 @@ def test_a_weak_penalty_still_chooses_between_a_column_and_its_double(loss, solv
         assert result.objective == pytest.approx(optimum, rel=1e-6)
 
 
+@pytest.mark.parametrize("digits", [36, 40, 43, 46])
+@pytest.mark.parametrize("loss", ["logistic", "hinge", "squared_hinge"])
+def test_no_bound_exceeds_an_optimum_that_lies_far_along_a_weak_direction(loss, digits):
+    random = np.random.default_rng(0)
+    apart = np.round(random.normal(size=(64, 5)) * 16) / 16
+    y = np.sign(2 * apart[:, 1] + apart[:, 2] + random.normal(size=64))
+    # The first two columns are free, and span exactly what they did.
+    X = apart.copy()
+    X[:, 1] = apart[:, 0] + 2.0**-digits * apart[:, 1]
+    spec = {"loss": loss, "regularizer": {"type": "l2", "features": ["x2", "x3", "x4"]}}
+    optimum = Oracle(spec, apart, y).solve()
+    assert cl.solve(spec, X, y).result.lower_bound <= optimum * (1 + 1e-7)
+
+
 def test_a_tiny_objective_on_osqp_is_not_unbounded(random):
     X = random.normal(size=(50, 3))
     y, bounds = X @ [1, -2, 3] + random.normal(size=50), cl.Bounds(lower=0)
