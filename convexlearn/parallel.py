@@ -1,4 +1,4 @@
-"""Running a step on every row block, or on the parts of a large product, on threads.
+"""Running a step on every row block, or on any other parts of some work, on threads.
 
 There are as many threads as BLAS is allowed, so OMP_NUM_THREADS and threadpoolctl set their number.
 How work is divided depends on its size alone. A thread takes the next part when it is free, so one
@@ -13,10 +13,7 @@ from contextvars import ContextVar, copy_context
 from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from convexlearn import blas_threads
-from convexlearn.arrays import Array, total
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -30,9 +27,7 @@ _WIDEST_THREADED = 400
 HIGHS_THREADS = 1
 
 # Less work than this, in visits to a number in memory, is not worth waking a thread for.
-_LEAST_SHARED = 1e6
-# In a product of matrices, this many multiplications take as long as one such visit.
-_MULTIPLICATIONS_PER_VISIT = 8
+LEAST_SHARED = 1e6
 _MOST_THREADS = 256
 
 # The threads of the fit that is running. They start when they are first needed.
@@ -65,7 +60,7 @@ def threads(n_rows: int, width: int) -> AbstractContextManager[None]:
 
 @contextmanager
 def own_threads() -> Iterator[None]:
-    """Hold BLAS to one thread, and have ours at hand for `product` and any `team`."""
+    """Hold BLAS to one thread, and have ours at hand for any `team` within."""
     from concurrent.futures import ThreadPoolExecutor
 
     with blas_threads.one_thread(), ExitStack() as stack:
@@ -119,7 +114,7 @@ def shares(items: Any, work: float) -> list[Any]:
 
     The chunks do not depend on the threads, and so neither do results.
     """
-    if work < _LEAST_SHARED:
+    if work < LEAST_SHARED:
         wanted = 1
     elif work < 2e7:
         wanted = 2
@@ -161,44 +156,3 @@ def each(step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
             if not helper.cancel():
                 helper.result()
     return results
-
-
-def spans(length: int, work: float) -> list[slice]:
-    """Return the `shares` of a range of this length."""
-    return [slice(share.start, share.stop) for share in shares(range(length), work)]
-
-
-def product(left: Array, right: Array) -> Array:
-    """Return left @ right, for vectors or matrices. A large one is cut along its longest side."""
-    if left.size + right.size < _LEAST_SHARED / _MULTIPLICATIONS_PER_VISIT:
-        return left @ right
-    height = len(left) if left.ndim == 2 else 1
-    inner = len(right)
-    width = right.shape[1] if right.ndim == 2 else 1
-    work = max(left.size, right.size, height * inner * width / _MULTIPLICATIONS_PER_VISIT)
-    if work < _LEAST_SHARED:
-        return left @ right
-    parts = spans(max(height, inner, width), work)
-    with team():
-        if inner >= max(height, width):
-            return total(each(lambda span: left[..., span] @ right[span], parts))
-        whole = np.empty(left.shape[:-1] + right.shape[1:])
-        if height >= width:
-            each(lambda span: np.matmul(left[span], right, out=whole[span]), parts)
-        else:
-            each(lambda span: np.matmul(left, right[:, span], out=whole[..., span]), parts)
-    return whole
-
-
-def gram(of_rows: Callable[[slice], Array], n_rows: int, width: int) -> Array:
-    """Return the Gram matrix of all the rows, given that of any span of them."""
-    operations = n_rows * width**2
-    work = operations / 2 / _MULTIPLICATIONS_PER_VISIT
-    if work < _LEAST_SHARED:
-        return of_rows(slice(0, n_rows))
-    if n_rows < 8 * width or width**3 >= blas_threads.LONG_CALL:
-        # Each part would yield a matrix that is large, or larger than the part.
-        with undivided(operations):
-            return of_rows(slice(0, n_rows))
-    with team():
-        return total(each(of_rows, spans(n_rows, work)))

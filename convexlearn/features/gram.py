@@ -10,6 +10,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
 from convexlearn.kernels.pairs import ALL, Pairs, RowIndex
+from convexlearn.products import divided_product
 
 # Rows that are not kept are computed in batches of about this many values.
 _BATCH = 2**22
@@ -108,7 +109,7 @@ class Gram(Pairs):
         weights = np.zeros((by_row.shape[1], self._filled))
         weights[:, slots] = by_row.T
         if 2 * np.count_nonzero(weights) >= self._filled:
-            return parallel.product(weights, store).T
+            return divided_product(weights, store).T
         from scipy import sparse
 
         # A sparse product reads just the rows in use, and copies none.
@@ -184,7 +185,7 @@ def pivoted_cholesky(gram: Gram, most: int) -> GramFactor:
         n_new = min(n_new, most - rank)
         batch = batch[places[:n_new] - 1]
         rows = gram.matrix(batch) * inverse_root[batch, None] * inverse_root
-        rows -= parallel.product(upper[:rank, batch].T, upper[:rank])
+        rows -= divided_product(upper[:rank, batch].T, upper[:rank])
         new = solve_triangular(triangle[:n_new, :n_new], rows, lower=True, check_finite=False)
         new[:, pivots] = 0.0
         new[:, batch] = np.tril(triangle[:n_new, :n_new]).T

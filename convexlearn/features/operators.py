@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn import parallel
 from convexlearn.arrays import MOST_SPARSE_DENSITY, Array, Entrywise, Indices, SparseMatrix
+from convexlearn.products import divided_product, gram_by_parts
 
 # This many numbers stay in cache.
 CACHE_ENTRIES = 2**17
@@ -232,20 +232,20 @@ class Dense(Explicit):
         return latest[1]
 
     def _adjoint(self, alpha: Array) -> Array:
-        return parallel.product(alpha, self.matrix)
+        return divided_product(alpha, self.matrix)
 
     def apply_many(self, W: Array, used: Indices) -> Array:
         if self.matrix.flags.f_contiguous and 3 * len(used) < self.shape[1]:
-            return parallel.product(W[:, used], self.matrix.T[used])
-        return parallel.product(W, self.matrix.T)
+            return divided_product(W[:, used], self.matrix.T[used])
+        return divided_product(W, self.matrix.T)
 
     def adjoint_many(self, alphas: Array) -> Array:
-        return parallel.product(alphas, self.matrix)
+        return divided_product(alphas, self.matrix)
 
     def apply(self, w: Array) -> Array:
         if self.matrix.flags.f_contiguous and (used := self._few_nonzeros(w)) is not None:
             return self._support(used) @ w[used]
-        return parallel.product(self.matrix, w)
+        return divided_product(self.matrix, w)
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
         if columns is not None and 4 * len(columns) < self.shape[1]:
@@ -310,7 +310,7 @@ def _dense_gram(matrix: Array, d: Array | None) -> Array:
         part = matrix[rows]
         return part.T @ part if d is None else _scaled_gram(part, d[rows])
 
-    return parallel.gram(of_rows, *matrix.shape)
+    return gram_by_parts(of_rows, *matrix.shape)
 
 
 def _scaled_gram(matrix: Array, d: Array) -> Array:

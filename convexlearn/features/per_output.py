@@ -13,10 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
-from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix
 from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit, Operator
 from convexlearn.functions.choices import choices_around
+from convexlearn.products import divided_product
 from convexlearn.progress import raise_if_abandoned
 
 
@@ -80,7 +80,7 @@ class PerOutput(Explicit):
         matrix = self.base.matrix
         coefficients = w.reshape(self.k, self.p)
         if isinstance(self.base, Dense):
-            return parallel.product(coefficients, matrix.T).ravel()
+            return divided_product(coefficients, matrix.T).ravel()
         return (matrix @ coefficients.T).T.ravel()
 
     def apply(self, w: Array) -> Array:
@@ -113,7 +113,7 @@ class PerOutput(Explicit):
             return alpha @ self._sparse
         on_scores = self.on_scores(alpha)
         if isinstance(self.base, Dense):
-            return parallel.product(on_scores, self.base.matrix).ravel()
+            return divided_product(on_scores, self.base.matrix).ravel()
         return (on_scores @ self.base.matrix).ravel()
 
     def _summands(self, alpha: Array) -> Array:
@@ -414,7 +414,7 @@ def _grams(design: Explicit, weights: Array) -> Array:
     for start in range(0, n, step):
         rows = design.take(np.arange(start, min(start + step, n)), np.arange(p))
         products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), p * p)
-        grams += parallel.product(weights[:, start : start + step], products)
+        grams += divided_product(weights[:, start : start + step], products)
     return grams.reshape(count, p, p)
 
 

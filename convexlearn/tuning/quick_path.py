@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.errors import dotted
 from convexlearn.families.linear.family import LinearStart
 from convexlearn.problem.penalty_path import PenaltyPath
 from convexlearn.problem.terms import Solution
+from convexlearn.products import divided_product
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.path_search import SOLVER, PathSearch, ProvedPoints, searchable_path
 
@@ -72,7 +72,7 @@ class QuickPath:
         coefs = batch.W[:, : len(coordinates.scale)] / coordinates.scale
         matrix = rows.inputs.matrix
         if isinstance(matrix, np.ndarray):
-            scores = parallel.product(coefs, matrix.T)
+            scores = divided_product(coefs, matrix.T)
         else:
             scores = np.ascontiguousarray((matrix @ coefs.T).T)
         if coordinates.has_intercept:

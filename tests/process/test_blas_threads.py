@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexlearn as cl
 from convexlearn import blas_threads, parallel
+from convexlearn.products import divided_product, gram_by_parts
 from convexlearn.solvers.budget import Budget
 
 
@@ -94,9 +95,9 @@ def test_a_fit_takes_the_hold_over_from_one_that_ends():
 def test_a_divided_product_is_the_product_on_any_number_of_threads(left, right, order):
     random = np.random.default_rng(0)
     a, b = (np.asarray(random.normal(size=shape), order=order) for shape in (left, right))
-    divided = parallel.product(a, b)
+    divided = divided_product(a, b)
     with threadpool_limits(1):
-        assert np.array_equal(divided, parallel.product(a, b))
+        assert np.array_equal(divided, divided_product(a, b))
     np.testing.assert_allclose(divided, a @ b, atol=1e-10)
 
 
@@ -108,5 +109,5 @@ def test_a_divided_gram_matrix_is_the_gram_matrix():
         parts.append(rows)
         return X[rows].T @ X[rows]
 
-    np.testing.assert_allclose(parallel.gram(of_rows, *X.shape), X.T @ X, atol=1e-10)
+    np.testing.assert_allclose(gram_by_parts(of_rows, *X.shape), X.T @ X, atol=1e-10)
     assert len(parts) > 1

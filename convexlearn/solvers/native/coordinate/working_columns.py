@@ -9,6 +9,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
 from convexlearn.features.operators import Dense, Explicit, Sparse, as_operator
 from convexlearn.problem.groupwise import Groupwise
+from convexlearn.products import divided_product
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
 # Larger groups are not rotated.
@@ -164,7 +165,7 @@ class WorkingColumns:
 
         def of_block(design: Explicit, part: Any, d: Array) -> Array:
             if isinstance(part, np.ndarray):
-                return parallel.product(part[:, first:].T * d, part)
+                return divided_product(part[:, first:].T * d, part)
             from convexlearn.features import sparse_loops
 
             return sparse_loops.gram_rows(part, first, d[0], design.matrix, self.features)
