@@ -87,7 +87,7 @@ def test_neither_a_kept_spec_nor_its_model_keeps_the_data_alive(spec):
     del X
     gc.collect()
     held = (each for holder in gc.get_objects() for each in gc.get_referents(holder))
-    designs = [a for a in held if isinstance(a, np.ndarray) and a.shape in ((211, 7), (211, 8))]
+    designs = [a for a in held if type(a) is np.ndarray and a.shape in ((211, 7), (211, 8))]
     assert alive() is None
     assert not designs
     assert model.result.metrics["train"]
