@@ -30,13 +30,19 @@ def divided_product(left: Array, right: Array) -> Array:
     parts = _spans(max(height, inner, width), work)
     with team():
         if inner >= max(height, width):
-            return total(each(lambda span: left[..., span] @ right[span], parts))
+            return total(each(lambda span: _short_product(left[..., span], right[span]), parts))
         whole = np.empty(left.shape[:-1] + right.shape[1:])
         if height >= width:
             each(lambda span: np.matmul(left[span], right, out=whole[span]), parts)
         else:
             each(lambda span: np.matmul(left, right[:, span], out=whole[..., span]), parts)
     return whole
+
+
+def _short_product(left: Array, right: Array) -> Array:
+    """Return left @ right. With few entries to return, that operator would keep the GIL."""
+    # `dot` copies whatever is not contiguous.
+    return np.dot(left, right) if left.flags.forc and right.flags.forc else left @ right
 
 
 def gram_by_parts(of_rows: Callable[[slice], Array], n_rows: int, width: int) -> Array:

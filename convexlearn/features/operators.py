@@ -222,6 +222,7 @@ class Dense(Explicit):
         self.matrix = matrix
         self.shape = matrix.shape[0], matrix.shape[1]
         self._latest_columns: tuple[Indices, Array] | None = None
+        self._latest_used = np.zeros(0, np.intp)
 
     def _support(self, used: Indices) -> Array:
         """Return these columns, and remember them: the certificate asks for the same ones twice."""
@@ -243,9 +244,30 @@ class Dense(Explicit):
         return divided_product(alphas, self.matrix)
 
     def apply(self, w: Array) -> Array:
-        if self.matrix.flags.f_contiguous and (used := self._few_nonzeros(w)) is not None:
-            return self._support(used) @ w[used]
+        if (gathered := self._gathered_for(w)) is not None:
+            used, columns = gathered
+            return columns @ w[used]
         return divided_product(self.matrix, w)
+
+    def _gathered_for(self, w: Array) -> tuple[Indices, Array] | None:
+        """Return some columns and their matrix, if it pays to multiply w by those alone.
+
+        Few columns are gathered at once. More are only when a solver's support has stopped growing,
+        since the copy then serves its further steps.
+        """
+        if self.n_stored < CACHE_ENTRIES or w.ndim > 1 or not self.matrix.flags.f_contiguous:
+            return None
+        used = np.flatnonzero(w != 0)
+
+        def covers(columns: Indices) -> bool:
+            return np.count_nonzero(w[columns]) == len(used)
+
+        latest = self._latest_columns
+        if latest is not None and len(latest[0]) <= 2 * len(used) and covers(latest[0]):
+            return latest
+        has_settled = 5 * len(used) < 2 * len(w) and covers(self._latest_used)
+        self._latest_used = used
+        return (used, self._support(used)) if has_settled or 6 * len(used) < len(w) else None
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
         if columns is not None and 4 * len(columns) < self.shape[1]:

@@ -49,3 +49,14 @@ def test_the_history_is_the_bfgs_update_of_its_latest_curved_steps():
         projection = np.eye(6) - np.outer(s, y) / (s @ y)
         inverse = projection @ inverse @ projection.T + np.outer(s, s) / (s @ y)
     assert history.solve(np.ones(6), np.copy) == pytest.approx(inverse @ np.ones(6))
+
+
+def test_a_dense_product_is_right_however_its_support_moves():
+    random = np.random.default_rng(0)
+    matrix = np.asfortranarray(random.normal(size=(300, 500)))
+    operator = Dense(matrix)
+    order = random.permutation(500)
+    for size in (0, 20, 15, 21, 180, 180, 150, 181, 170, 60, 400, 10, 0):
+        w = np.zeros(500)
+        w[order[:size]] = random.normal(size=size)
+        np.testing.assert_allclose(operator.apply(w), matrix @ w, atol=1e-11)
