@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from convexlearn.features.operators import Dense
 from convexlearn.problem.linear_systems import conjugate_gradients
 from convexlearn.solvers.native.lbfgs_history import LbfgsHistory
 
