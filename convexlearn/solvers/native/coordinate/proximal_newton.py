@@ -18,6 +18,7 @@ from convexlearn.features.operators import Explicit
 from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Local
 from convexlearn.functions.of_norm import is_length
+from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.native.coordinate.length_steps import LengthSteps
@@ -37,6 +38,8 @@ from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
 _MOST_STEPS = 25
 _LEAST_DAMPING = 1e-6
+# Where few rows have any curvature at the start, sweeps on a less damped model would run far off.
+_FLAT_START_DAMPING = 0.3
 # A model that will not be the last is solved to this fraction of the violation.
 _FORCING = 0.15
 # The next model's mismatch is taken to be this fraction of the last one's.
@@ -153,6 +156,14 @@ class ProximalNewton:
         by_output = self.outputs.on_scores(h)
         return by_output[:1] if (by_output == by_output[0]).all() else by_output
 
+    def _has_few_curved_rows(self, n_coefficients: int) -> bool:
+        """Return whether so many rows are on a linear piece that the model may be unbounded."""
+        if self.is_quadratic or not isinstance(self.problem.loss, Piecewise):
+            return False
+        pairs = zip(self.problem.blocks, self.z, strict=True)
+        n_curved = sum(np.count_nonzero(block.function.derivatives(z)[1]) for block, z in pairs)
+        return n_curved < min(2 * n_coefficients, self.problem.n_rows)
+
     def _curvatures(self) -> list[Array]:
         return [self._curvature(local) for local in self.locals]
 
@@ -172,6 +183,8 @@ class ProximalNewton:
         X = columns.inward(self.W[:, columns.features])
         self.has_converged = False
         loss = self.problem.loss
+        if not X.any() and self._has_few_curved_rows(X.size):
+            self._damping = max(self._damping, _FLAT_START_DAMPING)
         length_steps = LengthSteps(loss, penalty, self._change) if is_length(loss) else None
         for count in range(_MOST_STEPS):
             slopes = self.slopes()
