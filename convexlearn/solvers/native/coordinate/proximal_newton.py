@@ -162,7 +162,7 @@ class ProximalNewton:
             return False
         pairs = zip(self.problem.blocks, self.z, strict=True)
         n_curved = sum(np.count_nonzero(block.function.derivatives(z)[1]) for block, z in pairs)
-        return n_curved < min(2 * n_coefficients, self.problem.n_rows)
+        return int(n_curved) < min(2 * n_coefficients, self.problem.n_rows)
 
     def _curvatures(self) -> list[Array]:
         return [self._curvature(local) for local in self.locals]
