@@ -69,11 +69,16 @@ def row_squares(matrix: Array | SparseMatrix) -> Array:
     return matrix.power(2) @ np.ones(matrix.shape[1])
 
 
+def is_large_and_sparse(stored: int, entries: int) -> bool:
+    """Return whether a matrix that stores so many of its entries should not be written out."""
+    return entries > LEAST_SPARSE_ENTRIES and stored < MOST_SPARSE_DENSITY * entries
+
+
 def side_by_side(blocks: Sequence[Array | SparseMatrix]) -> Array | SparseMatrix:
     """Return these blocks of columns as one matrix, sparse if it is large and mostly zeros."""
     entries = sum(block.shape[0] * block.shape[1] for block in blocks)
     stored = sum(block.size for block in blocks)
-    if entries <= LEAST_SPARSE_ENTRIES or stored >= MOST_SPARSE_DENSITY * entries:
+    if not is_large_and_sparse(stored, entries):
         return dense(blocks[0]) if len(blocks) == 1 else np.hstack(list(map(dense, blocks)))
     from scipy import sparse
 

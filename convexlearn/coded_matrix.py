@@ -15,12 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import (
-    LEAST_SPARSE_ENTRIES,
-    MOST_SPARSE_DENSITY,
     Array,
     Indices,
     SparseMatrix,
     ends_of,
+    is_large_and_sparse,
 )
 
 Codes: TypeAlias = NDArray[np.uint32]
@@ -86,8 +85,7 @@ class CodedMatrix:
     def is_mostly_zero(self) -> bool:
         """Whether its features are too many and too empty to be written out densely."""
         entries = self.shape[0] * self.shape[1]
-        is_large = entries > LEAST_SPARSE_ENTRIES
-        return self.sparse is not None or (is_large and self.size < MOST_SPARSE_DENSITY * entries)
+        return self.sparse is not None or is_large_and_sparse(self.size, entries)
 
     def __matmul__(self, coef: Array) -> Array:
         product: Array = self.numbers.values @ coef[self.numbers.columns]

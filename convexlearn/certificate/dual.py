@@ -64,7 +64,7 @@ def lower_bound(
     # Even one pass over so many duals would overrun the limit.
     is_too_late = problem.n_rows > _MOST_CHEAP and clock.now() > deadline
     if is_too_late or any(summed(_count_not_finite, alpha) for alpha in duals):
-        return _trivial_bound(problem)
+        return trivial_bound(problem)
     bounds = []
     for repaired in _repairs(problem, _clipped(problem, duals), objective, weak, deadline):
         if repaired is None:
@@ -73,10 +73,11 @@ def lower_bound(
         if is_enough(bound):
             return bound
         bounds.append(bound)
-    return max(bounds, key=lambda each: each.value) if bounds else _trivial_bound(problem)
+    return max(bounds, key=lambda each: each.value) if bounds else trivial_bound(problem)
 
 
-def _trivial_bound(problem: Problem) -> Bound:
+def trivial_bound(problem: Problem) -> Bound:
+    """Return the bound from the zero dual, which is always feasible."""
     return Bound(problem.constant, problem.zero_solution().duals, 0.0)
 
 
@@ -120,13 +121,11 @@ def _first_repair(
 def bound_at(
     problem: Problem,
     w: Array,
-    duals: list[Array] | None,
+    duals: list[Array],
     residual: Array | None = None,
     sizes: Array | None = None,
 ) -> Bound:
     """Return the bound from a feasible dual, or the trivial one if that is better."""
-    if duals is None:
-        return _trivial_bound(problem)
     if residual is None or sizes is None:
         # Both count only where w is not zero.
         used = np.flatnonzero(w != 0)
@@ -139,7 +138,7 @@ def bound_at(
     products = float(sizes @ np.abs(w))
     value = problem.constant + float(sum(values) - abs(residual @ w)) - SUM_ERROR * products
     magnitude = float(sum(magnitudes)) + products
-    return Bound(value, duals, magnitude) if value > problem.constant else _trivial_bound(problem)
+    return Bound(value, duals, magnitude) if value > problem.constant else trivial_bound(problem)
 
 
 def feasible_dual(problem: Problem, duals: list[Array], objective: float) -> list[Array] | None:

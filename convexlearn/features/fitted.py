@@ -12,11 +12,11 @@ import numpy as np
 
 from convexlearn.arrays import (
     LEAST_SPARSE_ENTRIES,
-    MOST_SPARSE_DENSITY,
     Array,
     Indices,
     Mask,
     SparseMatrix,
+    is_large_and_sparse,
     side_by_side,
     total,
 )
@@ -442,5 +442,5 @@ def _gains_from_codes(matrices: list[Array | SparseMatrix | CodedMatrix], n_rows
     in_sparse = sum(part.sparse.values.size for part in parts if part.sparse is not None)
     if stored < LEAST_COMPILED or 2 * in_sparse > stored:
         return False
-    is_mostly_zero = entries > LEAST_SPARSE_ENTRIES and stored < MOST_SPARSE_DENSITY * entries
+    is_mostly_zero = is_large_and_sparse(stored, entries)
     return is_mostly_zero or (entries >= _LEAST_CODED_ENTRIES and 2 * stored <= entries)

@@ -171,13 +171,6 @@ class Explicit(Operator):
     @abstractmethod
     def rows(self, kept: Indices) -> Explicit: ...
 
-    def _few_nonzeros(self, w: Array) -> Indices | None:
-        """Return the positions of w's nonzero entries, if it pays to multiply by those alone."""
-        if self.n_stored < CACHE_ENTRIES or w.ndim > 1:
-            return None
-        used = np.flatnonzero(w != 0)
-        return used if 6 * len(used) < len(w) else None
-
     def columns(self, kept: Indices) -> Array | SparseMatrix:
         """Return these distinct columns, as a matrix that is stored column by column."""
         return self.to_sparse().tocsc()[:, kept]
@@ -509,7 +502,11 @@ class Sparse(Explicit):
         return self._by_row is not None or self._spared > self.n_stored
 
     def _adjoint(self, alpha: Array) -> Array:
-        return self._transpose @ alpha
+        if self._by_column is None or self.n_stored < 2 * LEAST_COMPILED or alpha.ndim > 1:
+            return self._transpose @ alpha
+        from convexlearn.features import sparse_loops
+
+        return sparse_loops.adjoint(self._by_column, alpha)
 
     def apply_many(self, W: Array, used: Indices) -> Array:
         if self._by_column is not None and 3 * len(used) < self.shape[1]:
@@ -518,6 +515,13 @@ class Sparse(Explicit):
 
     def adjoint_many(self, alphas: Array) -> Array:
         return np.ascontiguousarray((self._transpose @ alphas.T).T)
+
+    def _few_nonzeros(self, w: Array) -> Indices | None:
+        """Return the positions of w's nonzero entries, if it pays to multiply by those alone."""
+        if self.n_stored < CACHE_ENTRIES or w.ndim > 1:
+            return None
+        used = np.flatnonzero(w != 0)
+        return used if 6 * len(used) < len(w) else None
 
     def apply(self, w: Array) -> Array:
         used = self._few_nonzeros(w)

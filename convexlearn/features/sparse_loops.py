@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.compiled import compiled, unsigned
+
+# An entry of a sparse product takes as long as this many of a dense one.
+_VISITS_PER_ENTRY = 3
 
 
 def stored(matrix: SparseMatrix) -> tuple[Array, Any, Any]:
@@ -145,6 +149,36 @@ def _add_columns(
         weight = weights[place]
         for e in range(starts[kept[place]], starts[kept[place] + 1]):
             out[rows[e]] += values[e] * weight
+
+
+def column_spans(matrix: SparseMatrix) -> list[slice]:
+    """Return a CSC matrix's columns in runs with about as many entries each, for threads."""
+    shares = parallel.shares(range(matrix.nnz), _VISITS_PER_ENTRY * matrix.nnz)
+    cuts = np.searchsorted(matrix.indptr, [share.start for share in shares[1:]]).tolist()
+    return list(map(slice, [0, *cuts], [*cuts, matrix.shape[1]]))
+
+
+def adjoint(matrix: SparseMatrix, alpha: Array) -> Array:
+    """Return M'α for a CSC matrix."""
+    values, rows, starts = stored(matrix)
+    alpha = np.require(alpha, np.float64, "CAW")
+    out = np.empty(matrix.shape[1])
+
+    def of_span(span: slice) -> None:
+        _column_products(values, rows, starts[span.start :], alpha, out[span])
+
+    with parallel.team():
+        parallel.each(of_span, column_spans(matrix))
+    return out
+
+
+@compiled
+def _column_products(values: Array, rows: Any, starts: Any, alpha: Array, out: Array) -> None:
+    for j in range(len(out)):
+        total = 0.0
+        for e in range(starts[j], starts[j + 1]):
+            total += values[e] * alpha[rows[e]]
+        out[j] = total
 
 
 def summands(matrix: SparseMatrix, kept: Indices, sizes: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.certificate.dual import bound_at, feasible_dual
+from convexlearn.certificate.dual import bound_at, feasible_dual, trivial_bound
 from convexlearn.certificate.gap import Certificate, GapScale, judged, stricter, with_group_gaps
 from convexlearn.certificate.violation import gain_of_breaking, violation
 from convexlearn.families.kernel.loss_only import LossOnlyProblem
@@ -80,7 +80,7 @@ def _certify(
     conjugate = PenaltyConjugate(math.inf)
     if duals is not None:
         conjugate = penalty.conjugate(loss_only.on_scores(duals), denominator)
-    bound = bound_at(problem, w, None)
+    bound = trivial_bound(problem)
     gained = 0.0
     if duals is not None and conjugate.cost < math.inf:
         of_loss = bound_at(problem, w, [alpha / conjugate.shrink for alpha in duals])

@@ -14,7 +14,7 @@ import numpy as np
 from convexlearn.arrays import Array, dense
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.certificate.denominator import denominator_of
-from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound
+from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound, trivial_bound
 from convexlearn.certificate.gap import Certificate, Certified, judged
 from convexlearn.certificate.violation import gain_of_breaking, is_within_bounds, violation
 from convexlearn.families.kernel.certificate import lost_to_rounding
@@ -82,7 +82,7 @@ def certify_structured(
         cuts.append(_tangents(problem, image, loss, slope, tolerance * denominator))
     enough = objective - tolerance * denominator
     bounds = [_bound(problem, solution, cut, denominator, enough) for cut in cuts if cut]
-    bound = max([bound_at(without_loss, w, None), *bounds], key=lambda each: each.value)
+    bound = max([trivial_bound(without_loss), *bounds], key=lambda each: each.value)
     arguments = [without_loss.blocks[0].at(w), *on_penalties]
     gained = gain_of_breaking(without_loss, arguments, bound.duals)
     gained += excess * (0.0 if solution.masses is None else solution.masses.sum())
@@ -233,7 +233,7 @@ def _bound(
     guesses = [_guessed_duals(master, w)]
     if solution.duals:
         guesses.append(solution.duals)
-    best = bound_at(master, w, None)
+    best = trivial_bound(master)
     for guess in guesses:
         duals = [
             np.ones(1),
@@ -244,7 +244,8 @@ def _bound(
         if not is_feasible:
             corrected = absorbed(master, duals, lambda _, unchanged: unchanged)
             quick = corrected[0] if corrected else None
-        best = max(best, bound_at(master, w, quick), key=lambda each: each.value)
+        if quick is not None:
+            best = max(best, bound_at(master, w, quick), key=lambda each: each.value)
         if best.value < enough and not is_feasible and (quick is None or master.width <= _NARROW):
             repaired = lower_bound(master, w, duals, size, lambda each: each.value >= enough)
             best = max(best, repaired, key=lambda each: each.value)

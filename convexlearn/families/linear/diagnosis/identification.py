@@ -92,22 +92,20 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
 def _has_multiple(operators: list[Operator], among: Mask) -> Mask:
     """Return which of these columns are proportional to another of them.
 
-    Two random combinations of the rows have one ratio in such columns.
+    A random combination of the rows has one size in such columns, relative to their lengths.
     """
     random = np.random.default_rng(0)
     columns = np.flatnonzero(among)
     places: Indices | slice = columns
     if 8 * len(columns) < len(among) and isinstance(operators[0], Dense):
-        # Gathering so few costs less than two passes over them all.
+        # Gathering so few costs less than a pass over them all.
         operators = [*_on_columns(operators, columns)]
         places = slice(None)
-    first, second = (
-        total(each.adjoint(random.random(each.shape[0]) - 0.5) for each in operators)[places]
-        for _ in range(2)
-    )
-    angles = np.arctan2(first, second) % np.pi
-    order = np.argsort(angles)
-    ties = np.diff(angles[order]) < 1e-11
+    mixed = total(each.adjoint(random.random(each.shape[0]) - 0.5) for each in operators)[places]
+    lengths = np.sqrt(total(each.column_norms[places] ** 2 for each in operators))
+    sizes = np.abs(mixed) / np.where(lengths > 0, lengths, 1.0)
+    order = np.argsort(sizes)
+    ties = np.diff(sizes[order]) < 1e-11
     has_multiple = np.zeros(len(among), bool)
     has_multiple[columns[order[np.append(ties, False) | np.append(False, ties)]]] = True
     return has_multiple

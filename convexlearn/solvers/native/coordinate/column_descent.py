@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.solvers.native.coordinate import costs
@@ -49,14 +50,20 @@ class ColumnDescent:
             along = weighted @ free
             gradient = weighted @ residual
         else:
-            from convexlearn.features.sparse_loops import stored
+            from convexlearn.features.sparse_loops import column_spans, stored
             from convexlearn.solvers.native.coordinate.column_loop import weigh
 
             values, rows, starts = stored(matrix)
             self._stored = weighted, rows, starts
-            squares, along, gradient = sums = np.empty((3, matrix.shape[1]))
+            sums = np.empty((matrix.shape[1], 3))
             by_row = np.column_stack([self._root, free, residual])
-            weigh(values, rows, starts, by_row, weighted, sums)
+
+            def of_span(span: slice) -> None:
+                weigh(values, rows, starts[span.start :], by_row, weighted, sums[span])
+
+            with parallel.team():
+                parallel.each(of_span, column_spans(matrix))
+            squares, along, gradient = sums.T.copy()
         # The loss's gradient in the columns, as a row.
         self.gradient: Array = gradient[None]
         self.free_curvature = float(free @ free) or 1.0

@@ -21,9 +21,9 @@ def weigh(
 ) -> None:
     """Write the sparse columns, times the first column of `by_row`, into `weighted`.
 
-    The rows of `sums` get their sums of squares, and their products with the other two columns.
+    Each row of `sums` gets one's sum of squares, and its products with the other two columns.
     """
-    for j in range(len(starts) - 1):
+    for j in range(len(sums)):
         squares = 0.0
         with_second = 0.0
         with_third = 0.0
@@ -34,9 +34,9 @@ def weigh(
             squares += value * value
             with_second += value * by_row[row, 1]
             with_third += value * by_row[row, 2]
-        sums[0, j] = squares
-        sums[1, j] = with_second
-        sums[2, j] = with_third
+        sums[j, 0] = squares
+        sums[j, 1] = with_second
+        sums[j, 2] = with_third
 
 
 @compiled

@@ -27,13 +27,10 @@ from convexlearn.solvers.native.coordinate.quadratic_models import (
     Slopes,
     is_entrywise,
 )
+from convexlearn.solvers.native.coordinate.rotated_columns import RotatedColumns, can_rotate
 from convexlearn.solvers.native.coordinate.step import Step
 from convexlearn.solvers.native.coordinate.work import Work
-from convexlearn.solvers.native.coordinate.working_columns import (
-    RotatedColumns,
-    WorkingColumns,
-    can_rotate,
-)
+from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
 _MOST_STEPS = 25

@@ -25,10 +25,11 @@ from convexlearn.solvers.native.coordinate.face_newton import SMALL_FACE
 from convexlearn.solvers.native.coordinate.group_scales import rescaled, slack_before_rescaling
 from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 from convexlearn.solvers.native.coordinate.pivots import pivoted, ridges
+from convexlearn.solvers.native.coordinate.rotated_columns import RotatedColumns
 from convexlearn.solvers.native.coordinate.step import Step
 from convexlearn.solvers.native.coordinate.sweep_state import Quadratic
 from convexlearn.solvers.native.coordinate.work import Work
-from convexlearn.solvers.native.coordinate.working_columns import RotatedColumns, WorkingColumns
+from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
 # A step on a fresh model is taken to leave this fraction of the violation.

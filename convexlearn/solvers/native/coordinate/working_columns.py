@@ -7,13 +7,9 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.operators import Dense, Explicit, Sparse, as_operator
-from convexlearn.problem.groupwise import Groupwise
+from convexlearn.features.operators import Explicit, Sparse, as_operator
 from convexlearn.products import divided_product
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
-
-# Larger groups are not rotated.
-_LARGEST_GROUP = 100
 
 
 class WorkingColumns:
@@ -236,99 +232,3 @@ def _squared(part: Any) -> Any:
 def _gram(part: Any, h: Array) -> Array:
     # An operator remembers its latest Gram matrix, so this one is not kept.
     return as_operator(part).gram(h[0])
-
-
-def can_rotate(designs: Sequence[Explicit], penalty: Groupwise) -> bool:
-    """Return whether the groups' columns can be rotated.
-
-    Sparse columns would fill in, and `l1` would see the rotation.
-    """
-    if not penalty.has_groups or not isinstance(designs[0], Dense):
-        return False
-    grouped = np.flatnonzero(penalty.weight)
-    group_head = penalty.group_head[grouped]
-    ridge = penalty.l2[grouped] * (penalty.weight[group_head] / penalty.weight[grouped]) ** 2
-    is_even = np.allclose(ridge, penalty.l2[group_head], rtol=1e-13, atol=0)
-    largest = np.bincount(group_head).max(initial=0)
-    return bool(1 < largest <= _LARGEST_GROUP and is_even and not penalty.l1[grouped].any())
-
-
-class RotatedColumns(WorkingColumns):
-    """A working set in which each group's columns are rotated to be orthogonal.
-
-    A Euclidean norm does not see the rotation, and a step on one group then minimises over it
-    exactly. For a group with weights w, of which the first is w₀, the coefficients are x = (w₀/w) ⊙
-    Qy, where Q has the eigenvectors of the group's Gram matrix. The penalty is then w₀‖y‖.
-
-    It is extended and cut by whole groups, each listed without a break.
-    """
-
-    def __init__(
-        self, designs: Sequence[Explicit], free: list[Array] | None, penalty: Groupwise
-    ) -> None:
-        super().__init__(designs, free)
-        self._group_head = penalty.group_head
-        grouped = penalty.weight > 0
-        self._ratio = np.ones(len(grouped))
-        self._ratio[grouped] = penalty.weight[penalty.group_head[grouped]] / penalty.weight[grouped]
-        # For each column, its rows of Q and of Q', padded with zeros.
-        self._rotations = np.zeros((2, 0, np.bincount(penalty.group_head).max()))
-
-    def keep(self, places: Indices) -> None:
-        super().keep(places)
-        self._rotations = self._rotations[:, places]
-
-    def _group_starts(self, features: Indices) -> Indices:
-        """Return the place of each group's first feature."""
-        return np.flatnonzero(np.diff(self._group_head[features], prepend=-1))
-
-    def _gathered(self, features: Indices) -> list[Array]:
-        transposes = [part.T for part in super()._gathered(features)]
-        starts = self._group_starts(features)
-        rotations = np.zeros((2, len(features), self._rotations.shape[2]))
-        sizes = np.diff(starts, append=len(features))
-        for size in np.unique(sizes).tolist():
-            places = starts[sizes == size, None] + np.arange(size)
-            is_all = places.size == len(features)
-            ratio = self._ratio[features[places], None]
-            groups = [
-                each.reshape(*places.shape, -1) if is_all else each[places] for each in transposes
-            ]
-            gram = total(group @ group.mT for group in groups)
-            if self.free is not None:
-                along = total(map(np.matmul, groups, self.free))[:, :, None]
-                gram -= along * along.mT / (total(v @ v for v in self.free) + 1e-300)
-            Q = np.linalg.eigh(ratio * gram * ratio.mT)[1]
-            rotations[0, places, :size] = Q
-            rotations[1, places, :size] = Q.mT
-            for j, group in enumerate(groups):
-                rotated = (ratio * Q).mT @ group
-                if is_all:
-                    transposes[j] = rotated.reshape(len(features), -1)
-                else:
-                    transposes[j][places] = rotated
-        self._rotations = np.concatenate([self._rotations, rotations], axis=1)
-        return [each.T for each in transposes]
-
-    def _mixed(self, rotations: Array, X: Array) -> Array:
-        """Return X with each group's entries multiplied by its matrix."""
-        starts = self._group_starts(self.features)
-        m = len(self.features)
-        mates = starts.repeat(np.diff(starts, append=m))[:, None] + np.arange(rotations.shape[1])
-        return np.vecdot(X[:, np.minimum(mates, m - 1)], rotations)
-
-    def inward(self, X: Array) -> Array:
-        return self._mixed(self._rotations[1], X / self._ratio[self.features])
-
-    def outward(self, Y: Array) -> Array:
-        return self._ratio[self.features] * self._mixed(self._rotations[0], Y)
-
-    def slopes(self, G: Array) -> Array:
-        return self._mixed(self._rotations[1], G * self._ratio[self.features])
-
-    @property
-    def penalised_as(self) -> Indices:
-        return self._group_head[self.features]
-
-    def _plain_squares(self) -> Array:
-        return total(np.vecdot(part.T, part.T) for part in self.parts)
