@@ -163,7 +163,9 @@ def _with_metrics_and_duals(
     may_wait = is_single and has_few_rows(task)
     duals = duals_of(task, outcome, scores["train"], may_wait) if record.is_optimal else None
     if may_wait:
-        result = replace(record.result, metrics=measurer(task)(scores), duals=duals)
+        nuisance = record.predictor.nuisance
+        metrics = measurer(task)(scores, lambda: nuisance)
+        result = replace(record.result, metrics=metrics, duals=duals)
     else:
         result = replace(with_metrics(task, record, scores).result, duals=duals)
     return replace(record, result=result)

@@ -27,6 +27,7 @@ from convexlearn.spec.outputs import (
     Real,
     Sequence,
     Structure,
+    Survival,
     Transductive,
 )
 from convexlearn.spec.sections import Block, Data, Solve
@@ -70,6 +71,7 @@ __all__ = [
     "Spec",
     "SpecError",
     "Structure",
+    "Survival",
     "Transductive",
     "Tune",
     "UnboundedError",

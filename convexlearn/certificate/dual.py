@@ -267,18 +267,23 @@ def _without_null(
     return residual
 
 
+def mobility(
+    term: Term, alpha: Array, units: tuple[Entrywise, Entrywise], fraction: float, objective: float
+) -> Array:
+    """Return the weights with which a term's duals take part in a correction."""
+    unit, dual_unit = units
+    slack = term.function.slack(alpha, fraction, objective)
+    return np.clip(slack, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
+
+
 def _corrected(
     problem: Problem, duals: list[Array], residual: Array, fraction: float, objective: float
 ) -> list[Array]:
     """Return the duals after the least weighted change that cancels the residual."""
 
-    def mobility(term: Term, alpha: Array, units: tuple[Entrywise, Entrywise]) -> Array:
-        unit, dual_unit = units
-        slack = term.function.slack(alpha, fraction, objective)
-        return np.clip(slack, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
-
     raise_if_abandoned()
-    weights = each_held(mobility, problem.terms, duals, problem.units)
+    of_term = partial(mobility, fraction=fraction, objective=objective)
+    weights = each_held(of_term, problem.terms, duals, problem.units)
     step = normal_equations(problem, weights)(residual)
 
     def move(term: Term, alpha: Array, d: Array) -> Array:

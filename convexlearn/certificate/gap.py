@@ -22,6 +22,7 @@ from convexlearn.certificate.denominator import (
 )
 from convexlearn.certificate.dual import Bound, lower_bound
 from convexlearn.certificate.residuals import bound_from_residuals
+from convexlearn.certificate.tangents import bound_by_tangent, tangent_near, with_tangent
 from convexlearn.certificate.violation import (
     LARGEST_VIOLATION,
     gain_of_breaking,
@@ -31,6 +32,7 @@ from convexlearn.certificate.violation import (
 from convexlearn.certificate.weak_directions import (
     NOTHING_HIDDEN,
     HiddenGain,
+    WeakDirections,
     hidden_gain,
     weak_directions,
 )
@@ -201,17 +203,11 @@ def _certify(
     arguments = problem.arguments(solution.w)
     is_custom = has_custom(problem)
     scale = GapScale(problem, arguments, strict)
-    floor = -math.inf if is_custom else 0.0
+    floor = -math.inf if is_custom else min(problem.constant, 0.0)
     if not math.isfinite(scale.objective):
         return Certificate(solution, math.inf, floor, math.inf, math.inf)
     weak = weak_directions(problem) if is_claim else []
-    if is_custom:
-        bound = bound_from_residuals(problem, solution, arguments, scale.denominator)
-    else:
-        # Nothing is below zero, so an objective of zero needs no dual.
-        duals = (solution if scale.objective > 0 else problem.zero_solution()).duals
-        is_enough = partial(scale.is_closed_by, tolerance=effort.tolerance)
-        bound = lower_bound(problem, w, duals, scale.denominator, is_enough, weak, effort.deadline)
+    bound = _bound(problem, solution, arguments, scale, weak, effort)
     hidden = hidden_gain(problem, weak, bound.duals) if weak else NOTHING_HIDDEN
     lost = float(np.sum(hidden.by_output))
     if lost > _MOST_HIDDEN * scale.denominator:
@@ -233,6 +229,28 @@ def _certify(
         within_bounds=is_within_bounds(problem, arguments),
         unresolved=_unresolved(hidden, effort.tolerance * scale.denominator),
     )
+
+
+def _bound(
+    problem: Problem,
+    solution: Solution,
+    arguments: list[Array],
+    scale: GapScale,
+    weak: list[WeakDirections],
+    effort: _Effort,
+) -> Bound:
+    """Return a lower bound, in the way that the problem's terms allow."""
+    size = scale.denominator
+    is_enough = partial(scale.is_closed_by, tolerance=effort.tolerance)
+    if has_custom(problem):
+        if problem.loss.compares_rows:
+            problem = with_tangent(problem, tangent_near(problem, arguments[0], solution))
+        return bound_from_residuals(problem, solution, arguments, size)
+    if problem.loss.compares_rows:
+        return bound_by_tangent(problem, solution, arguments[0], size, is_enough, effort.deadline)
+    # Nothing is below zero, so an objective of zero needs no dual.
+    duals = (solution if scale.objective > 0 else problem.zero_solution()).duals
+    return lower_bound(problem, solution.w, duals, size, is_enough, weak, effort.deadline)
 
 
 def _gaps_apart(problem: Problem, groups: Groups, solution: Solution, effort: _Effort) -> Array:

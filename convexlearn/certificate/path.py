@@ -11,6 +11,7 @@ only for a point that asks for them.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ from convexlearn.arrays import Array, Indices, Mask, total
 from convexlearn.certificate.denominator import changeable_part
 from convexlearn.certificate.dual import ROUNDING, Bound
 from convexlearn.certificate.gap import Certificate, judged
+from convexlearn.certificate.tangents import PointOfTangency
 from convexlearn.certificate.weak_directions import SUM_ERROR, weak_directions
-from convexlearn.features.operators import CACHE_ENTRIES, Explicit
+from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.far_targets import far_limit
@@ -35,9 +37,15 @@ _MOST_FREE = 32
 _INSIDE = 1 + 4 * float(np.finfo(float).eps)
 
 
+def has_smooth_scores(problem: Problem) -> bool:
+    """Return whether the loss has a gradient, and one score for each row."""
+    loss = problem.loss
+    return not problem.per_output and (loss.smooth or (loss.compares_rows and loss.has_gradient))
+
+
 def has_path_certificate(problem: Problem, path: PenaltyPath) -> bool:
     """Return whether a `PathCertifier` takes this problem."""
-    if problem.per_output or problem.is_distributed or not problem.loss.smooth:
+    if problem.is_distributed or not has_smooth_scores(problem):
         return False
     if not all(isinstance(block.operator, Explicit) for block in problem.blocks):
         return False
@@ -81,6 +89,17 @@ class PathProofs(NamedTuple):
     gradients: Array
 
 
+class _LossDuals(NamedTuple):
+    """The loss at some points, and its duals block by block, with a row for each point."""
+
+    losses: Array
+    alphas: list[Array]
+    # Whether they cancel on the free columns.
+    is_valid: Mask
+    # Takes each point's θ, and gives each block's conjugate at θα, or a bound on it.
+    conjugates_at: Callable[[Array], list[Array]]
+
+
 class PathCertifier:
     """Judges points of a problem for which `has_path_certificate` holds."""
 
@@ -112,12 +131,10 @@ class PathCertifier:
         blocks = problem.blocks
         used = np.flatnonzero(W.any(axis=0))
         arguments = parallel.each(lambda block: _arguments(block, W, used), blocks)
-        losses = total(
-            _sums(b.function, b.function.values, Z) for b, Z in zip(blocks, arguments, strict=True)
-        )
-        if guesses is None:
-            guesses = [_slopes(b.function, Z) for b, Z in zip(blocks, arguments, strict=True)]
-        alphas, is_valid = self._corrected(guesses)
+        if problem.loss.compares_rows:
+            losses, alphas, is_valid, conjugates_at = self._by_tangents(arguments[0])
+        else:
+            losses, alphas, is_valid, conjugates_at = self._by_conjugates(arguments, guesses)
         G = total(parallel.each(lambda block, A: _design(block).adjoint_many(A), blocks, alphas))
         features = self._features_that_count(float(factors.min()), used, G)
         penalty = self._path.on(features).at(factors[:, None])
@@ -132,9 +149,8 @@ class PathCertifier:
         conjugates = np.vecdot(pulls, maximiser) - _penalty_values(penalty, maximiser)
         values = problem.constant - conjugates
         magnitudes = np.abs(conjugates)
-        for block, A in zip(blocks, alphas, strict=True):
+        for block, A, conjugates in zip(blocks, alphas, conjugates_at(theta), strict=True):
             shift = np.broadcast_to(block.shift, A.shape[1])
-            conjugates = _sums(block.function, block.function.conjugates, theta[:, None] * A)
             values += theta * (A @ shift) - conjugates
             magnitudes += theta * (np.abs(A) @ np.abs(shift)) + np.abs(conjugates)
         # What rounding leaves of Σ Aⱼ'αⱼ is charged. Cauchy and Schwarz bound its summands.
@@ -153,6 +169,34 @@ class PathCertifier:
             )
         ]
         return PathProofs(certificates, duals, arguments, G)
+
+    def _by_conjugates(self, arguments: list[Array], guesses: list[Array] | None) -> _LossDuals:
+        """Return the duals of a loss that is a sum over rows."""
+        functions = [block.function for block in self._problem.blocks]
+        losses = total(_sums(f, f.values, Z) for f, Z in zip(functions, arguments, strict=True))
+        if guesses is None:
+            guesses = list(map(_slopes, functions, arguments))
+        alphas, is_valid = self._corrected(guesses)
+
+        def conjugates_at(theta: Array) -> list[Array]:
+            pairs = zip(functions, alphas, strict=True)
+            return [_sums(f, f.conjugates, theta[:, None] * A) for f, A in pairs]
+
+        return _LossDuals(losses, alphas, is_valid, conjugates_at)
+
+    def _by_tangents(self, Z: Array) -> _LossDuals:
+        """Return the slopes of tangents near each row of Z, for a loss that compares rows."""
+        problem = self._problem
+        block = replace(problem.blocks[0], operator=Dense(self._free_columns[0]))
+        on_free_columns = replace(problem, blocks=(block,), penalties=())
+        points = [PointOfTangency(problem.loss, z, z) for z in Z]
+        losses = np.array([point.local.value for point in points])
+        is_valid = np.isfinite(losses)
+        for j in np.flatnonzero(is_valid) if len(self._free) else ():
+            is_valid[j] = points[j].cancel(on_free_columns, [], problem.size(losses[j])) is not None
+        slopes = np.array([point.tangent.slope for point in points])
+        heights = np.array([point.tangent.height for point in points])
+        return _LossDuals(losses, [slopes], is_valid, lambda theta: [-theta * heights])
 
     def _judged(
         self, w: Array, objective: float, loss: float, value: float, magnitude: float

@@ -12,7 +12,7 @@ from convexlearn.errors import ConvexLearnError
 
 # The headings that `predict` writes after those of the predictions themselves.
 _BESIDE_A_PREDICTION = re.compile(
-    r"(score|p|(mean_)?(std|lower|upper)|variance|entropy|radius|set)(_.*)?", re.DOTALL
+    r"(score|p|(mean_)?(std|lower|upper)|variance|entropy|radius|set|survival)(_.*)?", re.DOTALL
 )
 _CODE = re.compile(r"code_[0-9]+")
 # Endings that promise something other than CSV.

@@ -192,11 +192,15 @@ def predict(
     reconstruct: Annotated[
         bool, typer.Option("--reconstruct", help="Write the features as their codes rebuild them.")
     ] = False,
+    times: Annotated[
+        str | None,
+        typer.Option(metavar="T1,T2", help="Add a Cox model's survival at each of these times."),
+    ] = None,
 ) -> None:
     """Write a saved model's predictions as CSV."""
     from convexlearn.cli.predict import run
 
-    run(model, data, out, settings or [], reconstruct)
+    run(model, data, out, settings or [], reconstruct, times)
 
 
 @app.command(epilog=examples("evaluate"))

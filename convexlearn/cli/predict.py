@@ -24,6 +24,7 @@ from convexlearn.fitted import file
 from convexlearn.model.batches import tables_in
 from convexlearn.model.predictor import Decoded
 from convexlearn.model.state import ModelState
+from convexlearn.model.survival import checked_times, survival_curves
 from convexlearn.printable import printable, spreadsheet_text
 
 _CELLS_AT_ONCE = 2_000_000
@@ -33,10 +34,16 @@ _Columns: TypeAlias = list[tuple[str, np.ndarray]]
 
 
 def run(
-    model: Path, data: Path, out: Path | None, settings: list[str], reconstruct: bool = False
+    model: Path,
+    data: Path,
+    out: Path | None,
+    settings: list[str],
+    reconstruct: bool = False,
+    times: str | None = None,
 ) -> None:
     """Write a saved model's predictions, or its reconstructions, for the rows of a file."""
     stated = read_options(settings)
+    survival_times = None if times is None else checked_times(times.split(","))
     if out is not None:
         check_output(out, [model, data])
         check_ending(out)
@@ -54,7 +61,10 @@ def run(
     warnings: list[str] = []
     with suggesting_set():
         tables = tables_in(record, data, stated)
-        batches = (_predict(record, table, escape, is_parquet(out), warnings) for table in tables)
+        batches = (
+            _predict(record, table, escape, is_parquet(out), warnings, survival_times)
+            for table in tables
+        )
         first = next(batches)
         # The first table's warnings come before the rows, and those of any others after them.
         early_warnings = warnings.copy()
@@ -79,6 +89,7 @@ def _predict(
     escape: Callable[[str], str],
     is_typed: bool,
     warnings: list[str],
+    times: Array | None,
 ) -> _Columns:
     """Return all the columns to write for these rows, and add to `warnings` any about them.
 
@@ -86,12 +97,18 @@ def _predict(
     """
     scores = record.scores(table)
     decoded = record.decode(table, scores)
+    curves = []
+    if times is not None:
+        names = [f"{time:.15g}" for time in times]
+        curves = _named_columns(
+            "survival_", names, survival_curves(record.predictor, table, scores, times)
+        )
     warnings += table.warnings
     # In a structure's file, empty lines only separate the examples.
     if not table.places:
         warnings += table.gaps()
     as_cell = str if is_typed else lambda text: escape(spreadsheet_text(text))
-    columns = _prediction_columns(record, scores, decoded, escape, is_typed)
+    columns = _prediction_columns(record, scores, decoded, escape, is_typed) + curves
     if not record.may_have_uncertainty:
         return columns
     from convexlearn.uncertainty.prediction.columns import uncertainty_columns
@@ -111,11 +128,12 @@ def _prediction_columns(
     predictions, probabilities = decoded
     if record.spec.structure == "parse":
         return [("prediction", np.array(list(map(escape, predictions.tolist())), object))]
-    if schema.classes is not None and schema.kind != "shares":
+    classes = record.predictor.classes
+    if classes is not None and schema.kind != "shares":
         if not is_typed:
-            cells = {label: escape(spreadsheet_text(label_text(label))) for label in schema.classes}
+            cells = {label: escape(spreadsheet_text(label_text(label))) for label in classes}
             predictions = np.vectorize(cells.__getitem__, otypes=[object])(predictions)
-        elif any(isinstance(label, int) and abs(label) >= 2**63 for label in schema.classes):
+        elif any(isinstance(label, int) and abs(label) >= 2**63 for label in classes):
             predictions = predictions.astype(str)
     if schema.kind == "codes":
         return _named_columns("", schema.texts, predictions)
@@ -129,7 +147,7 @@ def _prediction_columns(
     if scores.ndim == 2:
         columns += _named_columns("score_", schema.texts, scores)
     if probabilities is not None:
-        names = schema.texts if scores.ndim == 2 else list(map(label_text, schema.classes or ()))
+        names = schema.texts if scores.ndim == 2 else list(map(label_text, classes or ()))
         columns += _named_columns("p_", names, probabilities)
     return columns
 

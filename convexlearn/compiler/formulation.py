@@ -15,10 +15,11 @@ from convexlearn.errors import SpecError, dotted
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.losses.comparative import ComparativeLoss
 from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.base import Part, View
 from convexlearn.penalties.on_scores import OnScores
-from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
+from convexlearn.problem.build import LossTerms, assemble, comparative_terms, levelled, loss_terms
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.kept import kept
 from convexlearn.spec.spec import Spec, error_context, error_in
@@ -91,6 +92,11 @@ def _loss_terms(
     loss = spec.loss
     matrix, task = rows.inputs
     y = rows.y
+    if isinstance(loss, ComparativeLoss):
+        function = loss.scaled_function(y, rows.weight, float(weight[0] / rows.weight[0]))
+        # A constraint on the scores reads them from the design, so that must be left as it is.
+        may_centre = not any(isinstance(each, OnScores) for each in spec.constraints)
+        return comparative_terms(function, matrix, rows.offset, may_centre)
     if schema.kind == "single":
         return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept, whole)
     from convexlearn.problem import many_outputs

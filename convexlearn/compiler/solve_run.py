@@ -11,6 +11,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult, verdict
 from convexlearn.compiler.task import Task, threaded_shape
 from convexlearn.functions.conic import program_class
+from convexlearn.model.nuisance import Nuisance, fit_nuisance
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
@@ -75,9 +76,23 @@ def model_state_of(
     if predictor.spec is not spec:
         # It was solved as part of another problem, or at another tolerance.
         predictor = replace(predictor, spec=spec)
+    if spec.loss.compares_rows:
+        predictor = replace(predictor, nuisance=_nuisance_of(task, outcome))
     has_offset = task.training.offset is not None
     dialect = task.training.dialect(task.features.columns)
     return ModelState(predictor, result, outcome.duals, has_offset, dialect)
+
+
+def _nuisance_of(task: CompiledTask, outcome: SolveResult) -> Nuisance | None:
+    """Return the thresholds or the baseline hazard that go with the fitted scores."""
+    rows = task.samples["train"]
+    if outcome.products is None:
+        scores = outcome.predictor.training_scores(rows.inputs, rows.offset)
+    else:
+        scores = outcome.products[:, 0] + rows.offset
+    if task.explicit is not None:
+        return fit_nuisance(task.explicit.problem.loss, task.schema, scores)
+    return fit_nuisance(task.spec.loss.function(rows.y, rows.weight), task.schema, scores)
 
 
 def with_caveats(task: CompiledTask, outcome: SolveResult) -> SolveResult:

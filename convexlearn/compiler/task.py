@@ -138,9 +138,9 @@ def prepare_task(
     kind, training, test, as_stated = data
     if schema is None:
         assert kind is not None
-        schema = fit_schema(spec, training, kind)
+        schema = _fitted_schema(spec, training, kind)
     keeps_codes = takes_codes and schema.kind == "single" and spec.kernel is None
-    fitter = FeatureFitter(spec, training, keeps_codes)
+    fitter = FeatureFitter(spec, training, keeps_codes and not spec.loss.compares_rows)
     fitted, inputs = fit_inputs(spec, training, schema, fitter, as_stated)
     features = fitted.features
     width = len(features.names) if fitted.kernel is None else 0
@@ -151,6 +151,10 @@ def prepare_task(
         used = {schema.key, *features.columns}
         schema = replace(schema, layout=[n for n in table.names if table.positional or n in used])
     samples = {"train": encode_rows(spec, schema, training, inputs)}
+    if spec.loss.compares_rows:
+        from convexlearn.compiler.inputs.compared_targets import require_comparisons
+
+        require_comparisons(spec, training, samples["train"].y)
     if test is not None:
         test_inputs = inputs_of(features, schema, test.table, fitted.kernel)
         samples["test"] = encode_rows(spec, schema, test, test_inputs)
@@ -168,11 +172,24 @@ def prepare_task(
     )
 
 
+def _fitted_schema(spec: Spec, training: Dataset, kind: Kind) -> OutputSchema:
+    if not spec.loss.compares_rows:
+        return fit_schema(spec, training, kind)
+    from convexlearn.compiler.inputs.compared_targets import compared_schema
+
+    return compared_schema(spec, training)
+
+
 def encode_rows(spec: Spec, schema: OutputSchema, examples: Dataset, inputs: Inputs) -> EncodedRows:
     """Return the rows as numbers, given their inputs. Without a target, `y` is what is coded."""
     if not examples.targets:
         cells = inputs.matrix if schema.kind == "codes" else np.zeros(len(examples.weight))
         return EncodedRows(inputs, cells, examples.weight, examples.offsets())
+    if spec.loss.compares_rows:
+        from convexlearn.compiler.inputs.compared_targets import compared_targets
+
+        y = compared_targets(spec, schema, examples)
+        return EncodedRows(inputs, y, examples.weight, examples.offsets())
     is_whole = spec.structure in ("parse", "custom")
     y = np.zeros(0) if is_whole else encode(spec, examples.targets, schema)
     return EncodedRows(inputs, y, examples.weight, examples.offsets())
@@ -190,6 +207,11 @@ def strata_of(spec: Spec, examples: Dataset, kind: Kind) -> list[Role]:
     """Return the columns whose every level must keep some rows in training."""
     if kind == "tasks" and examples.key is not None:
         return [examples.key]
+    if spec.loss.type == "cox":
+        return [examples.follow_up["event"]]
+    if spec.loss.compares_rows:
+        has_two_levels = len(examples.targets[0].levels().values) == 2
+        return examples.targets if spec.loss.type == "ordinal" or has_two_levels else []
     two_sided = kind in ("single", "targets") and is_two_sided(spec, examples.targets[0])
     return examples.targets if kind == "classes" or two_sided else []
 

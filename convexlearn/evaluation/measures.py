@@ -10,6 +10,7 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.model.deferred import MOST_WAITING_ROWS, deferred
 from convexlearn.model.metrics import measure
+from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.scoring import ScoredRows, from_products
 from convexlearn.model.state import ModelState
 
@@ -62,8 +63,8 @@ def has_few_rows(task: Task) -> bool:
     return sum(len(rows.y) for rows in task.samples.values()) <= MOST_WAITING_ROWS
 
 
-def measurer(task: Task) -> Callable[[Mapping[str, Array]], Metrics]:
-    """Return what gives a linear model's metrics from each sample's scores.
+def measurer(task: Task) -> Callable[[Mapping[str, Array], Callable[[], Nuisance | None]], Metrics]:
+    """Return what gives a linear model's metrics from each sample's scores and its nuisance.
 
     They are `deferred` if the task `has_few_rows`.
     """
@@ -72,11 +73,12 @@ def measurer(task: Task) -> Callable[[Mapping[str, Array]], Metrics]:
     # The targets may be the user's own array.
     rows = {name: (each.y.copy(), each.weight) for name, each in task.samples.items()}
 
-    def metrics(scores: Mapping[str, Array]) -> Metrics:
-        return {name: measure(loss, schema, scores[name], *rows[name]) for name in rows}
+    def metrics(scores: Mapping[str, Array], nuisance: Callable[[], Nuisance | None]) -> Metrics:
+        fitted = nuisance()
+        return {name: measure(loss, schema, scores[name], *rows[name], fitted) for name in rows}
 
     if has_few_rows(task):
-        return lambda scores: deferred(partial(metrics, scores))
+        return lambda scores, nuisance: deferred(partial(metrics, scores, nuisance))
     return metrics
 
 

@@ -73,7 +73,12 @@ def _notation(task: CompiledTask) -> list[str]:
     target = f"y = {', '.join(names)}"
     low, high = loss.class_codes() or (-1, 1)
     derived = {"m": "m = y·z", "r": "r = z − y"}
-    if schema.two_classes is not None:
+    if task.training.follow_up:
+        roles = (f"{key} = {column.name}" for key, column in task.training.follow_up.items())
+        target = ", ".join([f"time = {names[0]}", *roles])
+    elif schema.levels:
+        target += f", in the order {listing(schema.levels)}"
+    elif schema.two_classes is not None:
         negative, positive = schema.two_classes.negative_and_positive()
         target = f"y = {high:g} for {positive!r} and {low:g} for {negative!r}"
     elif schema.kind == "classes" and loss.across_classes == "never":

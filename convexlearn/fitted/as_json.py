@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from convexlearn.fitted.summary import posterior_deviations
+from convexlearn.model.nuisance import Thresholds
 from convexlearn.model.state import ModelState
 
 
@@ -14,8 +15,10 @@ def as_json(model: ModelState) -> dict[str, Any]:
     if (deviations := posterior_deviations(model)) is not None:
         names = model.features.names
         entries["coefficient_std"] = dict(zip(names, deviations.tolist(), strict=True))
-    if schema.classes is not None:
-        entries["classes"] = schema.classes
+    if model.predictor.classes is not None:
+        entries["classes"] = model.predictor.classes
+    if isinstance(thresholds := model.predictor.nuisance, Thresholds):
+        entries["thresholds"] = dict(zip(thresholds.names, thresholds.values.tolist(), strict=True))
     if schema.two_classes is not None:
         entries["positive"] = schema.two_classes.negative_and_positive()[1]
     if schema.kind != "single":

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from convexlearn.model.archive import (
     array_names,
     read_array,
 )
+from convexlearn.model.nuisance import nuisance_from
 from convexlearn.model.packing import checked, features_as_data, features_from, packed, unpacked
 from convexlearn.model.predictor import Predictor
 from convexlearn.model.result import Result
@@ -70,6 +71,7 @@ def write(model: ModelState, path: Path) -> None:
     schema = model.schema
     state = model.predictor.state()
     uncertainty = model.uncertainty_model
+    nuisance = model.predictor.nuisance
     arrays: dict[str, Array] = {}
     header = {
         **FORMAT.identity,
@@ -86,7 +88,9 @@ def write(model: ModelState, path: Path) -> None:
             "names": schema.names,
             "key": schema.key,
             "layout": schema.layout,
+            "levels": schema.levels,
         },
+        "nuisance": nuisance and packed(nuisance.state(), arrays),
         "dialect": model.dialect and model.dialect._asdict(),
         "has_offset": model.has_offset,
         "intercept": np.asarray(model.intercept).tolist(),
@@ -219,7 +223,9 @@ def _predictor(saved: SavedModel) -> Predictor:
     present = {key for key in _PREDICTOR_KEYS if saved.header.get(key) is not None}
     if not present <= predictor.state().sections.keys():
         raise ValueError("the file has parts of another kind of model")
-    return predictor
+    state = saved.header.get("nuisance") and saved.section("nuisance")
+    nuisance = nuisance_from(state, saved.spec, saved.schema)
+    return predictor if nuisance is None else replace(predictor, nuisance=nuisance)
 
 
 def _result(header: dict[str, Any], spec: Spec) -> Result:

@@ -21,9 +21,11 @@ from convexlearn.features.factors import Factors
 from convexlearn.fitted.uncertainty_methods import UncertaintyMethods
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.capabilities import AffinePredictor
+from convexlearn.model.nuisance import Thresholds
 from convexlearn.model.numerals import figure
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
+from convexlearn.model.survival import baseline_columns, checked_times, survival_curves
 from convexlearn.spec.kept import unshared
 from convexlearn.spec.spec import Spec
 
@@ -80,8 +82,8 @@ class Model(UncertaintyMethods):
 
     @property
     def classes(self) -> list[Label] | None:
-        """The classes in sorted order, or None for a real target."""
-        return list(self._state.schema.classes or ()) or None
+        """The classes in sorted order, an ordinal target's levels in theirs, or else None."""
+        return list(self._state.predictor.classes or ()) or None
 
     @property
     def outputs(self) -> list[Label] | None:
@@ -135,6 +137,19 @@ class Model(UncertaintyMethods):
     def outlier_weights(self) -> Array | None:
         """Under `relaxed_clipping`, each training row's ρ: one if it is kept, zero if clipped."""
         return self._attribute("outlier_weights")
+
+    @property
+    def thresholds(self) -> Array | None:
+        """The rising θ of an ordinal model, in which P(y ≤ classes[k]) = σ(θₖ − score)."""
+        nuisance = self._state.predictor.nuisance
+        return nuisance.values.copy() if isinstance(nuisance, Thresholds) else None
+
+    def baseline_hazard(self) -> dict[str, np.ndarray]:
+        """Return a Cox model's baseline, for a score of zero, as columns for a data frame.
+
+        They are any `stratum`, each `time` with an event, the `cumulative_hazard` and `survival`.
+        """
+        return baseline_columns(self._state.predictor)
 
     # Kernels.
 
@@ -213,13 +228,27 @@ class Model(UncertaintyMethods):
         return self._from_scores(lambda _, __, scores: scores, data, offset, groups)
 
     def predict(
-        self, data: Any, *, offset: Any = None, groups: Any = None, lazy: bool | None = None
+        self,
+        data: Any,
+        *,
+        offset: Any = None,
+        groups: Any = None,
+        lazy: bool | None = None,
+        times: Any = None,
     ) -> Any:
         """Return each row's class, or its value after the loss's transfer.
 
         In a structure it is the row's part of the best output. `groups` then says which rows are
-        one example, unless a column does.
+        one example, unless a column does. A Cox model predicts its score, the logarithm of the
+        relative hazard, or with `times` a column for each: the probability of outliving it.
         """
+        if times is not None:
+            at = checked_times(times)
+
+            def curves(state: ModelState, table: Table, scores: Array) -> Array:
+                return survival_curves(state.predictor, table, scores, at)
+
+            return self._from_scores(curves, data, offset, groups)
         if self._is_deferred(data, lazy):
             return self._deferred(Model.predict, "prediction", data, offset, groups)
         return self._from_scores(ModelState.decode_predictions, data, offset, groups)

@@ -61,6 +61,8 @@ class Function(ABC):
     smooth: bool = False
     # Has `local` although its entries are coupled.
     differentiable: bool = False
+    # Is a `Comparative`: it sees only differences between rows, and has no conjugate of its own.
+    compares_rows: bool = False
     # The exponent of the power cones in its description, if it has any.
     exponent: float | None = None
     # The sides of the semidefinite cones in its description.
@@ -134,6 +136,10 @@ class Function(ABC):
         """Return the value, slope and curvature of a function that has a gradient."""
         slope, curvature = self.derivatives(z)
         return Local(self.value(z), slope, lambda: Diagonal(curvature))
+
+    def minorant(self, z: Array, local: Local) -> "Function":
+        """Return a function with a conjugate that is nowhere above f, and touches it at z."""
+        return self
 
     def envelope(self, v: Array, sigma: Entrywise) -> Local:
         """Return `local` of the Moreau envelope, min over z of f(z) + ½σ‖z − v‖².

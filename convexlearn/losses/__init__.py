@@ -16,6 +16,7 @@ from convexlearn.components.registry import Registry
 if TYPE_CHECKING:
     from convexlearn.losses.base import Loss
     from convexlearn.losses.clipping import RelaxedClipping
+    from convexlearn.losses.cox import Cox
     from convexlearn.losses.custom import CustomLoss
     from convexlearn.losses.exponential import Exponential
     from convexlearn.losses.hinge import HardMargin, Hinge, SquaredHinge
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from convexlearn.losses.matching import Matching
     from convexlearn.losses.med import MED
     from convexlearn.losses.multiclass import MulticlassHinge, Softmax
+    from convexlearn.losses.ordinal import Ordinal
+    from convexlearn.losses.pairwise import Pairwise
     from convexlearn.losses.pinball import Absolute, EpsilonInsensitive, Quantile
     from convexlearn.losses.power import Power
     from convexlearn.losses.residual_vector import Exact, Minimax, ResidualNorm
@@ -52,6 +55,9 @@ LOSSES: Registry[Loss] = Registry(
         "poisson": "convexlearn.losses.log_link:Poisson",
         "gamma": "convexlearn.losses.log_link:Gamma",
         "matching": "convexlearn.losses.matching:Matching",
+        "ordinal": "convexlearn.losses.ordinal:Ordinal",
+        "cox": "convexlearn.losses.cox:Cox",
+        "pairwise": "convexlearn.losses.pairwise:Pairwise",
         "softmax": "convexlearn.losses.multiclass:Softmax",
         "multiclass_hinge": "convexlearn.losses.multiclass:MulticlassHinge",
         "structured_hinge": "convexlearn.losses.structured:StructuredHinge",

@@ -45,6 +45,8 @@ class Loss(Summand):
     classifies: ClassVar[bool] = False
     # False for a loss over all examples at once, which takes no weights but zero and one.
     sums_over_rows: ClassVar[bool] = True
+    # Whether it sees only differences between the scores of rows. It then takes any weights.
+    compares_rows: ClassVar[bool] = False
     # Whether with `l2` the fit is the mean of a posterior N(w, I/β) over the weights.
     has_posterior: ClassVar[bool] = False
     # Whether it is a function of whole outputs, known through a structure's inference.

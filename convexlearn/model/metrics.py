@@ -17,6 +17,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask
 from convexlearn.losses.base import Loss
+from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.schema import OutputSchema
 
 # Class probabilities are formed for this many scores at a time.
@@ -24,10 +25,19 @@ _SCORES_AT_ONCE = 2**17
 
 
 def measure(
-    loss: Loss, schema: OutputSchema, scores: Array, y: Array, weight: Array
+    loss: Loss,
+    schema: OutputSchema,
+    scores: Array,
+    y: Array,
+    weight: Array,
+    nuisance: Nuisance | None = None,
 ) -> dict[str, float | None]:
     """Return the metrics of these scores by name, with None for any that is undefined."""
     with np.errstate(all="ignore"):
+        if loss.compares_rows:
+            from convexlearn.model.rank_metrics import comparative_metrics
+
+            return defined(comparative_metrics(loss, schema, nuisance, scores, y, weight))
         if schema.kind == "targets":
             return defined(_multi_target_metrics(loss, schema, scores, y, weight))
         return defined(metric_sums(loss, schema, scores, y, weight).metrics())

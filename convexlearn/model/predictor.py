@@ -9,17 +9,18 @@ predictor in its own folder. What only some predictors can do is in `capabilitie
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.data import Table
+from convexlearn.data import Label, Table
 from convexlearn.features.fitted import Features
 from convexlearn.functions.smooth import sigmoid
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.model.metrics import measure
+from convexlearn.model.nuisance import Nuisance, Thresholds
 from convexlearn.model.result import Result
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import Inputs, ScoredRows, inputs_of
@@ -65,6 +66,13 @@ class Predictor(ABC):
     features: Features
     schema: OutputSchema
     intercept: Entrywise
+    # The thresholds of an ordinal model, or the baseline hazard of a survival model.
+    nuisance: Nuisance | None = field(default=None, kw_only=True)
+
+    @property
+    def classes(self) -> list[Label] | None:
+        """The classes or ordered levels that it predicts, or None if it predicts neither."""
+        return self.schema.levels if isinstance(self.nuisance, Thresholds) else self.schema.classes
 
     # Scoring.
 
@@ -116,6 +124,8 @@ class Predictor(ABC):
     def predictions(self, scores: Array) -> np.ndarray:
         """Return what each row's scores predict by themselves: a class, or a value."""
         schema = self.schema
+        if isinstance(self.nuisance, Thresholds):
+            return np.array(schema.levels)[self.nuisance.likeliest(scores)]
         if schema.kind in ("classes", "clusters"):
             return np.array(schema.names)[scores.argmax(axis=1)]
         if schema.two_classes is not None:
@@ -128,6 +138,8 @@ class Predictor(ABC):
 
         There is a column for each class, or for many labels one for each label's positive class.
         """
+        if isinstance(self.nuisance, Thresholds):
+            return self.nuisance.probabilities(scores)
         schema = self.schema
         loss = self.spec.loss
         log_odds = loss.log_odds(scores)
@@ -146,7 +158,7 @@ class Predictor(ABC):
 
     def measure(self, rows: ScoredRows) -> dict[str, float | None]:
         """Return the metrics of these rows, with None for one that they do not define."""
-        return measure(self.spec.loss, self.schema, rows.scores, rows.y, rows.weight)
+        return measure(self.spec.loss, self.schema, rows.scores, rows.y, rows.weight, self.nuisance)
 
     # Parameters, as `Model` offers them.
 
@@ -173,7 +185,7 @@ class Predictor(ABC):
 
     def as_fields(self) -> dict[str, Any]:
         """Return the fields by name, from which to build a predictor that adds to this one."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @property
     def intercept_names(self) -> list[str] | None:
@@ -224,7 +236,7 @@ class Predictor(ABC):
 
     @abstractmethod
     def state(self) -> PredictorState:
-        """Return what the model file keeps of it, besides the four fields above."""
+        """Return what the model file keeps of it, besides the fields above."""
 
     @classmethod
     @abstractmethod

@@ -43,6 +43,8 @@ class OutputSchema:
     key: str | None = None
     # With a key: it and the other input columns in training's order, for rows without names.
     layout: list[str] = field(default_factory=list, compare=False)
+    # For a loss that compares rows: the target's levels from the lowest up, or else the strata.
+    levels: list[Label] = field(default_factory=list)
     # Whether it was fitted on one fold, which may lack a class that the spec names.
     is_fold: bool = field(default=False, compare=False)
 

@@ -13,6 +13,7 @@ from convexlearn.features.coordinates import CellCoordinates, Coordinates, Matri
 from convexlearn.features.design import conditioned, shrunk_in_place
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
 from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.functions.comparative.base import Comparative, centred
 from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
@@ -81,6 +82,27 @@ def loss_terms(
     )
 
 
+def comparative_terms(
+    function: Comparative, matrix: Array | SparseMatrix, offset: Entrywise, may_centre: bool
+) -> LossTerms:
+    """Return a loss that compares rows, in one block.
+
+    It cannot tell whether columns are centred within its components. Dense ones are, which shows
+    every later step the combinations of columns that it cannot see.
+    """
+    n, p = matrix.shape
+    sizes = np.zeros(p)
+    if may_centre and isinstance(matrix, np.ndarray):
+        sizes = np.abs(matrix[:: max(n // 16, 1)]).mean(axis=0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            matrix = centred(matrix, function.components)
+    (operator,), coordinates = conditioned(matrix, [slice(0, n)], False, 0.0)
+    operator.centres = sizes / coordinates.scale
+    term = Term(function, operator, np.zeros(n) + offset, size=1.0)
+    at_zero = function.value(np.zeros(n) + offset)
+    return LossTerms((term,), coordinates, 1.0, 0.0, lambda: at_zero or None)
+
+
 def assemble(
     loss: LossTerms,
     regularizers: Mapping[str, list[Part]],
@@ -104,7 +126,8 @@ def assemble(
     places = coordinates.places()
     terms = penalties(coordinates.scale)
     natural = sizes(blocks, terms, score_unit, good_score)
-    problem = Problem(blocks, terms, score_unit, *natural, best_constant, 0.0, output_scales)
+    constant = blocks[0].function.constant if isinstance(blocks[0].function, Comparative) else 0.0
+    problem = Problem(blocks, terms, score_unit, *natural, best_constant, constant, output_scales)
     rescalable = terms and not isinstance(coordinates, CellCoordinates)
     if rescalable and (further := initial_scale(problem)).max() > 1:
         scale = coordinates.scale * further[: len(coordinates.scale)]

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.arrays import Array, Entrywise, SparseMatrix, dense, total
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
@@ -33,6 +33,7 @@ from convexlearn.problem.spaces import (
     space_of,
 )
 from convexlearn.problem.terms import Problem
+from convexlearn.products import divided_product
 
 _MOST_PRODUCTS = 1000
 _FEW_PRODUCTS = 8
@@ -42,6 +43,8 @@ _TOO_FEW = 12
 _TOO_FEW_ON_CODES = 40
 # A coupled curvature is applied to a dense copy of its operator, of at most this many numbers.
 _MOST_DENSIFIED = 20_000_000
+# It is applied to about this many numbers at a time.
+_NUMBERS_AT_ONCE = 4_000_000
 _WIDEST_BLOCK = 400
 _MOST_ROWS = 1000
 # In floating-point operations of a matrix product: a call's overhead, and a visit to one number.
@@ -70,8 +73,17 @@ def gram_of(operator: Operator, curvature: Curvature) -> Array:
     if isinstance(curvature, AmongChoices):
         assert isinstance(operator, Contrasts)
         return operator.coupled_gram(curvature.q)
-    columns = operator.to_sparse().T
-    return np.asarray(columns @ curvature.times(columns.toarray()).T)
+    columns = operator.matrix.T if isinstance(operator, Dense) else operator.to_sparse().T.tocsr()
+    step = max(_NUMBERS_AT_ONCE // operator.shape[0], 1)
+    gram = np.empty((operator.shape[1],) * 2)
+    for start in range(0, len(gram), step):
+        curved = curvature.times(dense(columns[start : start + step]))
+        gram[start : start + step] = _times(curved, columns.T)
+    return gram
+
+
+def _times(rows: Array, matrix: Array | SparseMatrix) -> Array:
+    return divided_product(rows, matrix) if isinstance(matrix, np.ndarray) else rows @ matrix
 
 
 class NewtonSystems:

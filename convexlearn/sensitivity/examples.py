@@ -200,7 +200,7 @@ def _examples(
             each[np.arange(len(chosen)), outputs] for each in (coefficient, score, y)
         )
     residuals = [None] * len(chosen)
-    if schema.classes is None and schema.kind != "shares":
+    if schema.classes is None and schema.kind != "shares" and not training.loss.compares_rows:
         miss = y - training.loss.mean(score)
         residuals = np.where(np.abs(miss) > 1e-13 * np.abs(y), miss, 0.0).tolist()
     names = (

@@ -9,7 +9,12 @@ from typing import NamedTuple
 from convexlearn.arrays import Array
 from convexlearn.certificate.existence import surely_attained
 from convexlearn.certificate.gap import Certificate
-from convexlearn.certificate.path import PathCertifier, PointDuals, has_path_certificate
+from convexlearn.certificate.path import (
+    PathCertifier,
+    PointDuals,
+    has_path_certificate,
+    has_smooth_scores,
+)
 from convexlearn.problem.penalty_path import PenaltyPath, with_penalties
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
@@ -36,7 +41,7 @@ class ProvedPoints(NamedTuple):
 
 def searchable_path(problem: Problem, origin: str) -> PenaltyPath | None:
     """Return the path of this origin's terms if a `PathSearch` takes it, or else None."""
-    if problem.per_output or not problem.loss.smooth:
+    if not has_smooth_scores(problem):
         return None
     path = PenaltyPath.of(problem, origin)
     if path is None or not (has_path_certificate(problem, path) and can_follow(problem, path)):
@@ -88,7 +93,7 @@ class PathSearch:
             n_rounds += 1
             gap = proofs.certificates[min(count, len(W) - 1)].gap
             budget.report(gap)
-            if count and not self._is_attained(proofs.duals[0]):
+            if count and not self._is_attained(proofs.duals[0], W[0]):
                 return
             if math.isfinite(gap):
                 follower.learn(batch, W, proofs.arguments, proofs.gradients, count)
@@ -117,11 +122,11 @@ class PathSearch:
             return factors
         return factors[: bisect_left(factors.tolist(), True, key=lambda f: not is_clear_at(f))]
 
-    def _is_attained(self, duals: PointDuals) -> bool:
+    def _is_attained(self, duals: PointDuals, w: Array) -> bool:
         """Return whether a minimiser surely exists. If one does, it does at every factor."""
         problem = self._problem
         if not self._has_minimiser and not problem.loss.attains_minimum:
             at_factor = with_penalties(problem, self._path.terms_at(duals.factor))
-            self._has_minimiser = surely_attained(at_factor, duals.by_term())
+            self._has_minimiser = surely_attained(at_factor, duals.by_term(), w)
             return self._has_minimiser
         return True

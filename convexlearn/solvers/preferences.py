@@ -47,6 +47,7 @@ _ON_REQUEST = (
     "multipliers",
     "strength_search",
     "primal_dual",
+    "smoothing",
 )
 # These take nearly anything, and are seldom the fastest.
 _ALL_PURPOSE = "proximal_gradient", "augmented_lagrangian"
@@ -141,6 +142,8 @@ def _dense_shape(problem: Problem) -> list[object] | None:
 
 def _clear_first_choice(problem: Problem, time_limit: float) -> ProblemSolver | None:
     """Return the first of `preferred_solvers` if no rule on the other solvers can displace it."""
+    if problem.loss.compares_rows:
+        return None
     if first := next(_specialists(problem, False, time_limit), None):
         return first
     return SOLVERS["least_squares"] if _can_take("least_squares", problem) else None
@@ -154,6 +157,10 @@ def preferred_solvers(
         return _for_distributed_rows(problem)
     if has_custom(problem):
         return _conic_solvers(problem) or _able(problem, CONIC)[-1:]
+    if problem.loss.compares_rows:
+        from convexlearn.solvers.comparative_routes import comparative_routes
+
+        return comparative_routes(problem) + _conic_solvers(problem)[:1]
     specialists = list(_specialists(problem, warm, time_limit))
     native = specialists + _generalists(problem, {solver.name for solver in specialists})
     nonzeros = sum(term.operator.n_nonzero for term in problem.terms)

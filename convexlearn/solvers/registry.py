@@ -23,6 +23,7 @@ NATIVE = {
     "working_set": "native.working_set.WorkingSet",
     "multipliers": "native.multipliers.Multipliers",
     "strength_search": "native.strength_search.StrengthSearch",
+    "smoothing": "native.smoothing.Smoothing",
     "primal_dual": "native.primal_dual.solver.PrimalDual",
 }
 CONIC = {

@@ -26,7 +26,7 @@ from convexlearn.components.values import (
 )
 from convexlearn.losses import LOSSES
 from convexlearn.losses.base import Loss
-from convexlearn.spec.sections import Block
+from convexlearn.spec.sections import Block, Levels
 
 
 def _class_weights(given: Any, _: Any) -> Any:
@@ -95,6 +95,8 @@ class Outputs(Section):
             "binary",
             "multiclass",
             "multilabel",
+            "ordinal",
+            "survival",
             "matrix",
             "sequence",
             "tree",
@@ -113,6 +115,10 @@ class Outputs(Section):
     class_weight: (
         Annotated[Literal["balanced"] | dict[Name, Positive], WrapValidator(_class_weights)] | None
     ) = None
+    levels: Levels | None = None
+    event: Name | None = None
+    start: Name | None = None
+    strata: Name | None = None
     task: Name | None = None
     row: Name | None = None
     column: Name | None = None
@@ -195,6 +201,11 @@ def Multiclass(target: str | list[str] | None = None, class_weight: Any = None) 
 def Multilabel(target: list[str] | None = None, class_weight: Any = None) -> Outputs:
     """Several columns that each hold one of two classes."""
     return Outputs(type="multilabel", target=target, class_weight=class_weight)
+
+
+def Survival(target: str | None = None, event: str | None = None, **keys: Any) -> Outputs:
+    """A time that ends in an `event` or is censored. The keys are `start`, `strata`, `positive`."""
+    return Outputs(type="survival", target=target, event=event, **keys)
 
 
 def Matrix(target: str | None = None, row: str | None = None, column: str | None = None) -> Outputs:

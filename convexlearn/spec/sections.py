@@ -45,6 +45,9 @@ def _as_list(given: Any) -> Any:
     return given.tolist() if hasattr(given, "tolist") else given
 
 
+Levels = Annotated[list[Level], Field(min_length=1), BeforeValidator(_as_list)]
+
+
 class Data(Section):
     """Where the rows come from. Paths are relative to the spec file. `missing` says what becomes
     of gaps in features, and `missing_values` are more spellings of a gap. `merge_levels` makes one
@@ -94,7 +97,7 @@ class Block(Section):
     ) = None
     missing: MissingPolicy | None = None
     numeric: bool | None = None
-    levels: Annotated[list[Level], Field(min_length=1), BeforeValidator(_as_list)] | None = None
+    levels: Levels | None = None
     reference: Level | None = None
     positional = ("columns", "expand")
 

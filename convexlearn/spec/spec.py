@@ -32,6 +32,7 @@ from convexlearn.losses.base import Loss
 from convexlearn.penalties import CONSTRAINTS, REGULARIZERS
 from convexlearn.penalties.base import Constraint, Regularizer
 from convexlearn.spec import yaml_text
+from convexlearn.spec.comparative import check_comparative
 from convexlearn.spec.kept import kept, validated_once
 from convexlearn.spec.outputs import Outputs
 from convexlearn.spec.sections import Block, Data, Solve
@@ -102,9 +103,21 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
+    def _suits_a_comparison_of_rows(self) -> Spec:
+        """Check the keys of a loss that compares rows, and turn its intercept off."""
+        check_comparative(self.loss, self.outputs)
+        if self.loss.compares_rows:
+            if self.intercept and "intercept" in self.model_fields_set:
+                message = f"The {self.loss.type} loss sees only differences between scores."
+                raise invalid(f"{message} It has no intercept, so remove this key.", "intercept")
+            vars(self)["intercept"] = False
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_structure(self) -> Spec:
         """Check the keys of a structure, and set its defaults for intercept and tolerance."""
-        check_structure(self.loss, self.outputs)
+        if not self.loss.compares_rows:
+            check_structure(self.loss, self.outputs)
         if self.data.longest is not None and not self.has_groups:
             raise invalid("This is for examples of several rows. Remove it.", "data", "longest")
         if self.structure is not None:
@@ -143,6 +156,11 @@ class Spec(Section):
     def structure(self) -> str | None:
         """The type of its structured outputs, if it has them."""
         return structure_of(self.loss, self.outputs)
+
+    @property
+    def absorbs_constant(self) -> bool:
+        """Whether adding one number to every score changes nothing that the fit cannot undo."""
+        return self.intercept or self.loss.compares_rows
 
     @property
     def has_groups(self) -> bool:

@@ -17,6 +17,7 @@ from convexlearn.compiler.task import Task
 from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError
 from convexlearn.families.compiling import recompiled
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.path_search import ProvedPoints
 from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec
 from convexlearn.tuning.folds import Fold
@@ -157,11 +158,18 @@ class FoldFits:
         """Score strengths along a quick path, and return those that there is still time for."""
         n_done = 0
         for batch in quick.batches(strengths, is_returned=False):
-            for score in self.scorer.of_many(quick.task, quick.held_out_scores(batch)):
+            for score in self._scores_of(quick, batch):
                 self.scores.append(score)
                 on_scored()
             n_done += len(batch.W)
         return [] if self._budget.spent else strengths[n_done:]
+
+    def _scores_of(self, quick: QuickPath, batch: ProvedPoints) -> list[float]:
+        held_out = quick.held_out_scores(batch)
+        if not quick.task.spec.loss.compares_rows:
+            return self.scorer.of_many(quick.task, held_out)
+        pairs = zip(held_out, quick.nuisances(quick.training_scores(batch)), strict=True)
+        return [self.scorer.of_scores(quick.task, scores, nuisance()) for scores, nuisance in pairs]
 
     def _compile(self, index: int | None, strength: float) -> CompiledTask:
         spec = self.spec if index is None else with_strength(self.spec, index, strength)

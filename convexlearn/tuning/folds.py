@@ -9,6 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.task import strata_of
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tuning import Tune
 
@@ -82,6 +83,10 @@ def _strata(task: CompiledTask) -> Indices | None:
         return None
     if schema.kind == "tasks" and examples.key is not None:
         return examples.key.levels().codes
+    if task.spec.loss.compares_rows:
+        return next(
+            (each.levels().codes for each in strata_of(task.spec, examples, "single")), None
+        )
     has_classes = schema.kind == "classes" or (schema.kind == "single" and schema.two_classes)
     return examples.targets[0].levels().codes if has_classes else None
 

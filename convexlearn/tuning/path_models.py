@@ -1,6 +1,6 @@
 """The models of a path's points. Those of a quick path are built only when they are read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +12,7 @@ from convexlearn.compiler.strengths import with_strength
 from convexlearn.evaluation.measures import measurer
 from convexlearn.families.linear.predictor import LinearPredictor
 from convexlearn.features.coordinates import Coordinates
+from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
 from convexlearn.problem.penalty_path import with_penalties
@@ -51,6 +52,7 @@ class QuickModel(NamedTuple):
     coordinates: Coordinates
     w: Array
     duals: PointDuals
+    nuisance: Callable[[], Nuisance | None]
 
     def summary(self) -> ModelState:
         """Return the model without its duals."""
@@ -58,6 +60,7 @@ class QuickModel(NamedTuple):
         spec = with_strength(template.spec, self.regularizer, self.strength)
         coef, intercept = self.coordinates.to_user(self.w)
         predictor = LinearPredictor(spec, template.features, template.schema, intercept, coef)
+        predictor = replace(predictor, nuisance=self.nuisance())
         return replace(template, predictor=predictor, result=self.result)
 
     def whole(self) -> ModelState:
@@ -83,6 +86,7 @@ def quick_models(
         scores = {"train": quick.training_scores(batch)}
         if "test" in task.samples:
             scores["test"] = quick.held_out_scores(batch)
+        nuisances = quick.nuisances(scores["train"])
         seconds = {"solve": batch.solve_seconds, "certify": batch.certify_seconds}
         models = []
         for j, certificate in enumerate(batch.certificates):
@@ -96,12 +100,12 @@ def quick_models(
                 lower_bound=certificate.lower_bound,
                 gap=certificate.gap,
                 iterations=batch.iterations[j],
-                metrics=measured({name: each[j] for name, each in scores.items()}),
+                metrics=measured({name: each[j] for name, each in scores.items()}, nuisances[j]),
                 timings=task.timings | seconds,
                 warnings=warnings,
                 notes=list(template.result.notes),
             )
-            point = strengths[n_done], task.coordinates, batch.W[j], batch.duals[j]
+            point = strengths[n_done], task.coordinates, batch.W[j], batch.duals[j], nuisances[j]
             models.append(QuickModel(result, template, quick.index, *point))
             n_done += 1
         yield models

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.errors import dotted
 from convexlearn.families.linear.family import LinearStart
+from convexlearn.model.nuisance import Nuisance, fit_nuisance
 from convexlearn.problem.penalty_path import PenaltyPath
 from convexlearn.problem.terms import Solution
 from convexlearn.products import divided_product
@@ -25,6 +28,10 @@ def quick_penalties(task: CompiledTask, index: int) -> PenaltyPath | None:
     if not (is_open and is_plain) or task.explicit is None or task.features.have_mixed_kinks.any():
         return None
     return searchable_path(task.explicit.problem, dotted(("regularizer", index)))
+
+
+def _no_nuisance() -> None:
+    return None
 
 
 class QuickPath:
@@ -62,13 +69,25 @@ class QuickPath:
     def training_scores(self, batch: ProvedPoints) -> Array:
         """Return the training rows' linear scores, with a row for each point."""
         task = self.task
+        if task.spec.loss.compares_rows:
+            # It sees each score less a constant.
+            return self._scores(batch, task.samples["train"])
         # The loss sees each score less its anchor.
         return np.hstack(batch.arguments) + task.spec.loss.anchor(task.samples["train"].y)
 
     def held_out_scores(self, batch: ProvedPoints) -> Array:
         """Return the test rows' linear scores, with a row for each point."""
+        return self._scores(batch, self.task.samples["test"])
+
+    def nuisances(self, scores: Array) -> list[Callable[[], Nuisance | None]]:
+        """Return what gives each point's nuisance parameters, from its `training_scores`."""
+        loss = self.task.problem.loss
+        if not loss.compares_rows:
+            return [_no_nuisance] * len(scores)
+        return [partial(fit_nuisance, loss, self.task.schema, each) for each in scores]
+
+    def _scores(self, batch: ProvedPoints, rows: EncodedRows) -> Array:
         coordinates = self.task.coordinates
-        rows = self.task.samples["test"]
         coefs = batch.W[:, : len(coordinates.scale)] / coordinates.scale
         matrix = rows.inputs.matrix
         if isinstance(matrix, np.ndarray):

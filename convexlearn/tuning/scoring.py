@@ -10,11 +10,12 @@ from convexlearn.errors import listing
 from convexlearn.evaluation.measures import metrics_of
 from convexlearn.losses.clipping import RelaxedClipping
 from convexlearn.model.metrics import measure
+from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import error_in
 from convexlearn.spec.tuning import choices_of
 
-_LOWER_IS_BETTER = ("loss", "mse", "rmse", "mae", "pinball", "log_loss")
+_LOWER_IS_BETTER = ("loss", "mse", "rmse", "mae", "pinball", "log_loss", "deviance")
 
 
 def sign_of(metric: str) -> float:
@@ -27,7 +28,8 @@ def _loss_can_score(task: Task) -> bool:
     spec = task.spec
     is_fixed = all(key[0] != "loss" for key in choices_of(spec))
     is_plain = task.schema.kind in ("single", "tasks", "matrix") and not spec.has_oracle
-    return is_fixed and is_plain and spec.loss.sums_over_rows and not spec.loss.is_constraint
+    takes_rows = spec.loss.sums_over_rows or spec.loss.type == "pairwise"
+    return is_fixed and is_plain and takes_rows and not spec.loss.is_constraint
 
 
 def _with_mse(metrics: dict[str, float | None]) -> dict[str, float | None]:
@@ -54,17 +56,17 @@ class Scorer:
         rows = fold.samples["test"]
         scores = record.scores_at(rows.inputs, rows.offset)
         if record.spec.structure is None and fold.schema.kind != "codes":
-            return self.of_scores(fold, scores)
+            return self.of_scores(fold, scores, record.predictor.nuisance)
         assert fold.test is not None
         return self._pick(_with_mse(metrics_of(record, fold.test, rows, scores)))
 
-    def of_scores(self, fold: Task, scores: Array) -> float:
+    def of_scores(self, fold: Task, scores: Array, nuisance: Nuisance | None = None) -> float:
         """Return the metric of these linear scores of the fold's held-out rows."""
         rows = fold.samples["test"]
         loss = fold.spec.loss
         metrics: dict[str, float | None] = {}
         if self.metric != "loss" or not self._loss_can_score:
-            metrics = _with_mse(measure(loss, fold.schema, scores, rows.y, rows.weight))
+            metrics = _with_mse(measure(loss, fold.schema, scores, rows.y, rows.weight, nuisance))
         if self._loss_can_score and self.metric not in metrics:
             z = scores - loss.anchor(rows.y)
             if isinstance(loss, RelaxedClipping):
@@ -99,7 +101,9 @@ class Scorer:
     def _default_metric(self, available: list[str]) -> str:
         """Return the one of these metrics that best suits the loss."""
         loss = self._task.spec.loss
-        if loss.is_relaxed:
+        if loss.compares_rows:
+            preferred = ["log_loss", "deviance", "auc", "concordance"]
+        elif loss.is_relaxed:
             # The held-out rows have outliers too.
             preferred = ["loss", "accuracy", "mae"]
         else:

@@ -29,7 +29,7 @@ class Baselines:
         self._spec = spec
         self._unweighted = unweighted
         self._is_of_format_2 = is_of_format_2
-        self._has_constant = spec.intercept
+        self._has_constant = spec.absorbs_constant
 
     def leaves_out(self, columns: list[str], sums_to_one: bool) -> bool:
         """Return whether each of these columns is to lose a feature that the constant duplicates.
@@ -59,7 +59,7 @@ class Baselines:
         if any(each.sees_shifts and _names_a_level(each.covered(), column) for each in covering):
             return False
         # Beside an intercept, the constraints on an unpenalised category are on its contrasts.
-        if spec.intercept and not acting:
+        if spec.absorbs_constant and not acting:
             return True
         return not any(
             each.sees_shifts and _mentions(each.covered(), column) for each in spec.constraints

@@ -1,7 +1,7 @@
 """A table of rows, with its targets, weights, offset and groups."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,8 @@ class Dataset:
     # Whether these are one fold's rows. The spec has then been checked on all the rows, so a knot,
     # a class or a level that it names and the fold lacks is passed over.
     is_fold: bool = False
+    # For a survival outcome, the columns of the `event` and of any `start` and `strata`.
+    follow_up: Mapping[str, Role] = field(default_factory=dict)
 
     def with_unlabelled(self) -> "tuple[Dataset, Mask]":
         """Return these rows and any unlabelled ones in the data's order, and which are labelled."""
@@ -74,4 +76,5 @@ class Dataset:
             groups=self.groups and self.groups.take(rows),
             key=self.key and self.key.take(rows),
             by=self.by and self.by.take(rows),
+            follow_up={key: column.take(rows) for key, column in self.follow_up.items()},
         )

@@ -26,7 +26,7 @@ from convexlearn.spec.tables import Role, open_table, role, roles
 def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:
     """Move column names that were passed in the call into the spec, so that the model has them."""
     keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
-    if spec.has_groups:
+    if spec.has_groups or _ranks_in_groups(spec):
         keys["groups"] = "outputs", "group"
     for argument, (section, key) in keys.items():
         name = getattr(given, argument)
@@ -39,6 +39,10 @@ def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:
         spec = spec.model_copy(update={section: changed})
         given = replace(given, **{argument: None})
     return spec, given
+
+
+def _ranks_in_groups(spec: Spec) -> bool:
+    return spec.loss.type == "pairwise"
 
 
 def _is_list_of_columns(spec: Spec, y: Any, data: Any) -> bool:
@@ -89,7 +93,8 @@ def training_in(spec: Spec, table: Table, given: FitArguments) -> Dataset:
         given = replace(given, groups=group)
     examples = _examples(spec, table, given, is_training=True)
     is_split = spec.data.holdout is not None or is_tuned(spec)
-    uses_groups = is_split or (method is not None and method.takes_groups)
+    uses_groups = is_split or _ranks_in_groups(spec)
+    uses_groups |= method is not None and method.takes_groups
     if (
         given.groups is not None
         and groups_in(spec, table, given.groups) is None
@@ -221,11 +226,18 @@ def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool =
         table = table.emptied(summaries)
 
     targets = _targets(spec, table, given, names)
+    follow_up = dict[str, Role]()
+    if spec.loss.compares_rows:
+        from convexlearn.compiler.inputs.compared_targets import with_follow_up
+
+        targets, follow_up = with_follow_up(spec, table, targets)
     weight = role(table, given.weight, spec.data.weight, "weight")
     offset = role(table, given.offset, spec.data.offset, "offset")
     structure_groups = groups_in(spec, table, given.groups)
-    groups = structure_groups or role(table, given.groups, None, "groups")
-    taken = _columns_with_roles(spec, table, [*targets, weight, offset, groups])
+    groups = structure_groups or role(table, given.groups, outputs.group, "groups")
+    taken = _columns_with_roles(
+        spec, table, [*targets, *follow_up.values(), weight, offset, groups]
+    )
     if spec.features is None or any(block.columns is None for block in spec.features):
         taken |= _copies_of_targets(table, given.y, targets, taken)
     key = role(table, None, _key(spec, table, taken | {*table.reserved}), "task")
@@ -243,13 +255,18 @@ def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool =
     if weight is not None:
         rows = np.flatnonzero(weights)
         weights[rows] = _weights(spec, weight.take(rows) if len(summaries) else weight)
-    examples = Dataset(table, targets, weights, offset, groups, key, frozenset(taken))
+    examples = Dataset(
+        table, targets, weights, offset, groups, key, frozenset(taken), follow_up=follow_up
+    )
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
     if not targets or (outputs.transductive and is_training):
         kept = weights > 0
     elif spec.structure is None:
         may_transduce = is_training and key is None and spec.kernel is None
+        may_transduce &= not spec.loss.compares_rows
         kept = _has_a_target(targets, weights > 0, may_transduce)
+        if "event" in follow_up:
+            kept = _has_a_target([follow_up["event"]], kept, may_transduce)
     else:
         kept = whole_examples(spec, targets, structure_groups, weight, weights)
     return examples if kept.all() else examples.take(np.flatnonzero(kept))
@@ -285,6 +302,7 @@ def _targets(spec: Spec, table: Table, given: FitArguments, names: str | list[st
 def _columns_with_roles(spec: Spec, table: Table, assigned: Sequence[Role | None]) -> set[str]:
     """Return the table's columns that are among `assigned`, or that the spec gives a role."""
     named = [*(listed(spec.outputs.target) or ()), spec.data.weight, spec.data.offset]
+    named += [spec.outputs.event, spec.outputs.start, spec.outputs.strata]
     named += placing_columns(spec).values()
     if spec.structure == "custom":
         named.append("X")
@@ -371,7 +389,8 @@ def _weights(spec: Spec, column: Role) -> Array:
     if not weight.any():
         fault = column.fault(0, "every weight is zero, from this row on. Make some positive.")
         raise NoRowsError(str(fault))
-    if not spec.loss.sums_over_rows and (other := (weight != 0) & (weight != 1)).any():
+    takes_any = spec.loss.sums_over_rows or spec.loss.compares_rows
+    if not takes_any and (other := (weight != 0) & (weight != 1)).any():
         raise column.fault(
             int(np.argmax(other)),
             f"the {spec.loss.type} loss is no sum over rows, so it takes no weights but 0 and 1.",

@@ -21,6 +21,8 @@ def kind_of(spec: Spec, examples: Dataset) -> Kind:
     if not examples.targets:
         return "codes" if spec.outputs.type == "codes" else "clusters"
     loss = spec.loss
+    if loss.compares_rows:
+        return "single"
     outputs = spec.outputs
     target = examples.targets[0]
     several = len(examples.targets) > 1

@@ -13,6 +13,7 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.certificate.dual import bound_at, feasible_dual, trivial_bound
 from convexlearn.certificate.gap import Certificate, GapScale, judged, stricter, with_group_gaps
+from convexlearn.certificate.tangents import tangent_near, with_tangent
 from convexlearn.certificate.violation import gain_of_breaking, violation
 from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.problem.far_targets import far_limit, pulled_in
@@ -73,9 +74,14 @@ def _certify(
     objective = scale.objective
     denominator = scale.denominator
     if not math.isfinite(objective):
-        return Certificate(solution, math.inf, 0.0, math.inf, math.inf)
+        return Certificate(solution, math.inf, problem.constant, math.inf, math.inf)
     duals = None
-    if objective > 0 and all(np.isfinite(alpha).all() for alpha in solution.duals):
+    if problem.loss.compares_rows:
+        # It has no intercept, so the slope of any tangent is a feasible dual.
+        tangent = tangent_near(problem, arguments[0], solution)
+        problem = with_tangent(problem, tangent)
+        duals = [tangent.slope]
+    elif objective > 0 and all(np.isfinite(alpha).all() for alpha in solution.duals):
         duals = feasible_dual(problem, solution.duals, denominator)
     conjugate = PenaltyConjugate(math.inf)
     if duals is not None:

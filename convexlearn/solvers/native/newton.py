@@ -5,7 +5,8 @@ terms as they are. The model is compressed to p rows by one weighted Gram matrix
 first inner solver that takes it, so the rows are visited a few times per step whatever the
 penalties. Where those are all squares, the step is one linear system. The model's duals are
 feasible for the problem itself. Where workers hold the rows, they send the model's Hessian and
-gradient, and so the entries of a row may be coupled, as in softmax.
+gradient, and so the entries of a row may be coupled, as in softmax. A loss that compares rows is
+modelled in the same way.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,11 +21,11 @@ from convexlearn.arrays import Array, for_each
 from convexlearn.certificate.violation import violation
 from convexlearn.features.operators import CACHE_ENTRIES, Dense
 from convexlearn.functions.choices import LogSumExp
-from convexlearn.functions.curvature import AmongChoices
+from convexlearn.functions.curvature import AmongChoices, General
 from convexlearn.functions.piecewise import Piece, Piecewise, as_quadratic
 from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.linear_systems import healthy_cholesky
-from convexlearn.problem.spaces import space_of
+from convexlearn.problem.spaces import LARGEST_FACTOR, space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_summed, held, summed
 from convexlearn.rewrite.compress import from_sums, squares_of
@@ -53,7 +54,7 @@ class Newton(ProblemSolver):
             return SOLVERS["least_squares"]
         square = Piecewise(Piece(softness=1.0))
         blocks = tuple(replace(block, function=square) for block in problem.blocks)
-        if problem.is_distributed:
+        if _is_modelled_by_sums(problem):
             blocks = (Term(square, Dense(np.eye(problem.width))),)
         return first_able(replace(problem, blocks=blocks), GENERAL_SOLVERS)
 
@@ -61,6 +62,8 @@ class Newton(ProblemSolver):
         loss = problem.loss
         if loss.smooth or (problem.is_distributed and isinstance(loss, LogSumExp)):
             return None
+        if loss.compares_rows and loss.differentiable:
+            return None if problem.width <= LARGEST_FACTOR else "the Hessian would be too large"
         if loss.differentiable:
             return "the loss is not smooth entry by entry"
         return "the loss is not smooth"
@@ -87,6 +90,11 @@ class Newton(ProblemSolver):
                 goal *= 1e-3
                 yield iterate.solution
         yield iterate.solution
+
+
+def _is_modelled_by_sums(problem: Problem) -> bool:
+    """Return whether a model of the loss is given by its Hessian, and not row by row."""
+    return problem.is_distributed or problem.loss.compares_rows
 
 
 class _BlockState:
@@ -177,6 +185,26 @@ class _ChoicesState(_BlockState):
         return self.among.times(dz)
 
 
+class _ComparingState(_BlockState):
+    """The state of a loss that compares rows, whose curvature couples them all."""
+
+    def sums(
+        self, damping: float, least_curvature: float, has_slope: bool
+    ) -> tuple[Array, Array, float]:
+        local = self.term.function.local(self.z)
+        exact = local.curvature()
+        assert isinstance(exact, General)
+        added = np.maximum(np.abs(local.slope) * damping - exact.diagonal, 0.0) + least_curvature
+        self.damped = General(lambda dz: exact.times(dz) + added * dz, exact.diagonal + added)
+        self.slope = local.slope * has_slope
+        operator = self.term.operator
+        total_weight = float(np.sum(self.damped.diagonal))
+        return gram_of(operator, self.damped), operator.adjoint(self.slope), total_weight
+
+    def curvature_times(self, dz: Array) -> Array:
+        return self.damped.times(dz)
+
+
 class _Ridge(NamedTuple):
     """Penalties that are all squares, as one quadratic of w."""
 
@@ -208,7 +236,9 @@ class _Iterate:
         self.problem = problem
         self.inner = inner
         self.budget = budget
-        kind = _BlockState if problem.loss.smooth else _ChoicesState
+        kind: type[_BlockState] = _BlockState if problem.loss.smooth else _ChoicesState
+        if problem.loss.compares_rows:
+            kind = _ComparingState
         self.states = [held(kind, block, start and start.w) for block in problem.blocks]
         self.solution = start or problem.zero_solution()
         self.loss = self._sum(lambda state: state.term.function.value(state.z))
@@ -273,7 +303,7 @@ class _Iterate:
                 return direct
             # Later models would most likely be ill-conditioned too.
             self.ridge = None
-        if problem.is_distributed:
+        if _is_modelled_by_sums(problem):
             hessian, gradient, total_weight = summed(
                 methodcaller("sums", *settings), self.states[0]
             )
@@ -293,7 +323,7 @@ class _Iterate:
         if minimiser is None or self.budget.spent:
             return None
         minimiser = rewritten.postsolve(minimiser)
-        if problem.is_distributed:
+        if _is_modelled_by_sums(problem):
             minimiser.duals[0] = held(methodcaller("dual", minimiser.w), self.states[0])
         return minimiser
 

@@ -24,7 +24,7 @@ def has_minimiser(task: ExplicitTask, best: Certificate | None, budget: Budget) 
         # The status is `limit` either way.
         return False
     latest = best.solution if best else task.problem.zero_solution()
-    attained = is_attained(task, task.problem, latest.duals, budget)
+    attained = is_attained(task, task.problem, latest.duals, budget, latest.w)
     if not has_custom(task.problem):
         return attained
     from convexlearn.families.linear.diagnosis.custom import check_minimiser

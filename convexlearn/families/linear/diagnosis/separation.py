@@ -13,6 +13,9 @@ from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, total
 from convexlearn.certificate.existence import free_side, movable_columns, surely_attained
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import UnboundedError, listing
+from convexlearn.features.operators import Operator, Sparse
+from convexlearn.functions.comparative.base import Comparative
+from convexlearn.losses.comparative import ComparativeLoss
 from convexlearn.problem.distributed_terms import places
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import each_summed, summed
@@ -26,9 +29,14 @@ class _Undecided(Exception):
     """The check ended before it reached an answer."""
 
 
-def is_attained(task: CompiledTask, problem: Problem, duals: list[Array], budget: Budget) -> bool:
-    """Return whether a minimiser is known to exist. Raise UnboundedError if none does."""
-    if surely_attained(problem, duals):
+def is_attained(
+    task: CompiledTask, problem: Problem, duals: list[Array], budget: Budget, w: Array | None = None
+) -> bool:
+    """Return whether a minimiser is known to exist. Raise UnboundedError if none does.
+
+    The duals, and any point w, only make the answer quicker to find if they are near the optimum.
+    """
+    if surely_attained(problem, duals, w):
         return True
     is_intercept = task.features_of(np.arange(problem.width)) < 0
     try:
@@ -49,7 +57,9 @@ def is_attained(task: CompiledTask, problem: Problem, duals: list[Array], budget
             "so the intercept grows without bound. Check the target column."
         )
     cause = "the classes are separable, wholly or in part,"
-    if task.schema.classes is None:
+    if isinstance(task.spec.loss, ComparativeLoss):
+        cause = task.spec.loss.why_unbounded
+    elif task.schema.classes is None:
         cause = (
             "targets at the edge of their range, such as zero counts, are separable from the rest"
         )
@@ -72,9 +82,7 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
     terms = problem.terms
     n_blocks = len(problem.blocks)
     most = _rows_in_a_round(problem, len(columns)) // n_blocks + 1
-    gains = each_summed(
-        lambda block: block.operator.adjoint(1.0 * free_side(block)), problem.blocks
-    )
+    gains = each_summed(_gains, problem.blocks)
     gain = total(gains)[columns] / problem.n_rows
     cost = np.where(is_intercept[columns], 1e-3, 1.0)
     included = [np.arange(0) for _ in problem.blocks]
@@ -102,7 +110,8 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
         direction[np.abs(direction) < 1e-12 * np.abs(direction).max()] = 0.0
         grew = False
         for j, term in enumerate(terms):
-            search = partial(_most_violated, direction, columns, included[j], most)
+            of_term = _most_misordered if term.function.compares_rows else _most_violated
+            search = partial(of_term, direction, columns, included[j], most)
             broken = summed(search, term, add=partial(_worst_of, most))
             if np.isinf(broken.violation).any():
                 raise _Undecided
@@ -113,6 +122,14 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
         if not grew:
             return direction
     raise _Undecided
+
+
+def _gains(block: Term) -> Array:
+    """Return a vector whose product with a free direction is positive if that lowers the loss."""
+    if not block.function.compares_rows:
+        return block.operator.adjoint(1.0 * free_side(block))
+    slope = block.function.local(np.zeros(block.operator.shape[0])).slope
+    return block.operator.adjoint(-slope / (np.abs(slope).mean() or 1.0))
 
 
 def _rows_in_a_round(problem: Problem, width: int) -> int:
@@ -136,10 +153,36 @@ def _most_violated(
     direction: Array, columns: Indices, included: Indices, most: int, term: Term
 ) -> _ViolatedRows:
     """Return up to `most` rows of a term that the direction breaks, the worst first."""
+    rows = term.operator, free_side(term), places(term)
+    return _worst_rows(direction, columns, included, most, *rows)
+
+
+def _most_misordered(
+    direction: Array, columns: Indices, included: Indices, most: int, term: Term
+) -> _ViolatedRows:
+    """Return what `_most_violated` does for a loss that compares rows, with a row for each pair."""
     operator = term.operator
-    side = free_side(term)
+    assert isinstance(term.function, Comparative)
     change = operator.apply(direction)
-    numbers = places(term)
+    higher, lower = term.function.misordered(change)
+    worst = np.argsort(change[higher] - change[lower])[:most]
+    higher, lower = higher[worst], lower[worst]
+    differences = Sparse(operator.rows(higher).to_sparse() - operator.rows(lower).to_sparse())
+    pairs = differences, np.ones(len(worst)), higher * len(change) + lower
+    return _worst_rows(direction, columns, included, most, *pairs)
+
+
+def _worst_rows(
+    direction: Array,
+    columns: Indices,
+    included: Indices,
+    most: int,
+    operator: Operator,
+    side: Array,
+    numbers: Indices,
+) -> _ViolatedRows:
+    """Return the worst rows of an operator, each of which has a free side and a number."""
+    change = operator.apply(direction)
     violation = np.where(side == 0, np.abs(change), -side * change)
     violated = np.flatnonzero(violation > 0)
     # A violation within the rounding of a row's own sum is none. Rows that the program already has

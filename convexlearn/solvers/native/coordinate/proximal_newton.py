@@ -21,6 +21,7 @@ from convexlearn.functions.of_norm import is_length
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.terms import Problem
+from convexlearn.solvers.native.coordinate.compared_columns import ComparedColumns
 from convexlearn.solvers.native.coordinate.length_steps import LengthSteps
 from convexlearn.solvers.native.coordinate.quadratic_models import (
     QuadraticModels,
@@ -56,6 +57,8 @@ def _empty_working_set(problem: Problem, penalty: Groupwise) -> WorkingColumns:
     free = None
     if problem.free_columns[last[0]] and not isinstance(outputs, Contrasts):
         free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in designs]
+    if problem.loss.compares_rows:
+        return ComparedColumns(designs, None)
     if designs[0].has_codes:
         from convexlearn.solvers.native.coordinate.coded_columns import CodedColumns
 
@@ -82,7 +85,9 @@ class ProximalNewton:
         self.has_free = columns.free is not None
         self.models = QuadraticModels(problem, penalty, columns, work, is_on_path)
         self.is_quadratic = self.models.is_quadratic
-        self.has_model_duals = not (self.models.has_fixed_curvature or self.outputs)
+        self._compares_rows = problem.loss.compares_rows
+        is_by_row = not (self.outputs or self._compares_rows)
+        self.has_model_duals = is_by_row and not self.models.has_fixed_curvature
         self._damping = _LEAST_DAMPING
         # What the latest model's duals add to the relative gap, by differing from the slopes.
         self._mismatch = math.inf
@@ -166,6 +171,7 @@ class ProximalNewton:
 
     def gram(self) -> WorkingGram | None:
         """Return a Gram matrix of the whole working set, or None if that would not pay."""
+        self.columns.follow(self.locals)
         return self.models.gram(self._curvatures)
 
     def solve(
@@ -183,6 +189,7 @@ class ProximalNewton:
         if not X.any() and self._has_few_curved_rows(X.size):
             self._damping = max(self._damping, _FLAT_START_DAMPING)
         length_steps = LengthSteps(loss, penalty, self._change) if is_length(loss) else None
+        worst = math.inf
         for count in range(_MOST_STEPS):
             slopes = self.slopes()
             gram = self.gram()
@@ -197,13 +204,18 @@ class ProximalNewton:
             # Newton steps on a Gram matrix have all their digits at no further cost.
             is_exact = self.is_quadratic or (gram is not None and is_entrywise(penalty, X))
             looseness = 1.0
-            if not is_exact or count > 1:
+            if not is_exact or count > 1 or self._compares_rows:
+                earlier = worst
                 worst = float((np.abs(penalty.violation(X, gradient)) / allowed).max(initial=0.0))
                 is_centred = np.abs(on_free).max() * self.problem.score_unit <= excess * self.size
                 if count and not worst > 1 and is_centred:
                     self.duals = [local.slope for local in self.locals]
                     self.has_converged = True
                     break
+                if self._compares_rows and count and gram is not None:
+                    # With no duals from the model, only the violations show the Gram matrix's age.
+                    self.models.age_gram(worst / max(earlier, 1.0), math.inf)
+                    gram = self.gram()
                 if not is_exact and not (count and _NEXT_MISMATCH * self._mismatch <= excess):
                     looseness = max(_FORCING * worst, 0.5)
             model = penalty, looseness * allowed, X, Slopes(slopes, gradient, on_free)

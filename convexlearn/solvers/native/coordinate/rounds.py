@@ -262,7 +262,8 @@ class _Iterate:
             problem.blocks, newton.locals, newton.z, newton.duals, strict=True
         ):
             alpha = theta * dual
-            gap += max(local.value + block.function.conjugate(alpha) - float(alpha @ z), 0.0)
+            conjugate = block.function.minorant(z, local).conjugate(alpha)
+            gap += max(local.value + conjugate - float(alpha @ z), 0.0)
         # The certificate must cancel what is left where no penalty can take it up.
         no_threshold = ~has_ridge & (penalty.threshold == 0)
         gap += self.newton.size * float(np.max(relative, where=no_threshold, initial=0.0)) ** 2

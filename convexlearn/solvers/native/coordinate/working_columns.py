@@ -8,6 +8,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
 from convexlearn.features.operators import Explicit, Sparse, as_operator
+from convexlearn.functions.curvature import Local
 from convexlearn.products import divided_product
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
 
@@ -71,6 +72,9 @@ class WorkingColumns:
 
     def _gathered(self, features: Indices) -> list[Any]:
         return parallel.each(lambda design: design.columns(features), self.designs)
+
+    def follow(self, locals_: Sequence[Local]) -> None:
+        """Take note of the loss at the present point, if a Gram matrix needs more than weights."""
 
     def inward(self, X: Array) -> Array:
         """Return the features' coefficients as those of `parts`, which a subclass may mix."""
