@@ -47,7 +47,9 @@ def examples(registry):
 
 
 _CONVEX = [each for each in examples(LOSSES) if not LOSSES.parse(each).is_relaxed]
-_OF_SCORES = [each for each in _CONVEX if not LOSSES.parse(each).is_structured]
+# A loss that compares rows has no function of one row, and has laws of its own.
+_OF_ROWS = [each for each in _CONVEX if not LOSSES.parse(each).compares_rows]
+_OF_SCORES = [each for each in _OF_ROWS if not LOSSES.parse(each).is_structured]
 ALL_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "always"]
 JOINT_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "never"]
 MATRIX_REGULARIZERS = [{**each, "strength": 0.8} for each in examples(REGULARIZERS)]
