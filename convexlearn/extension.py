@@ -46,7 +46,7 @@ class Loss(WrittenLoss):
 
 
 class SmoothLoss(SuppliedLoss):
-    """A loss in numpy: define `value`, `derivatives`, `conjugate` and `slopes`."""
+    """A loss in numpy: define `value`, `derivatives` and `slopes`, and perhaps `conjugate`."""
 
     extends = "loss"
 

@@ -4,6 +4,7 @@ The installed packages are searched only for a name that is not built in, or to 
 a plug-in is imported only when it is named or listed.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,6 +52,8 @@ class Plugins:
         self.loaded: dict[str, Any] = {}
         # The name and version of the package that each came from.
         self.packages: dict[str, str] = {}
+        # The names that were installed, for the import path on which they were last sought.
+        self._installed: tuple[list[str], set[str]] | None = None
         PLUGINS[kind] = self
 
     def _offers(self) -> dict[str, list[Any]]:
@@ -78,6 +81,12 @@ class Plugins:
     def names(self) -> list[str]:
         """Return the names of the plug-ins, without importing any."""
         return sorted(name for name in {*self.loaded, *self._offers()} if not self._is_taken(name))
+
+    def is_offered(self, name: str) -> bool:
+        """Return whether some plug-in has this name. The packages are searched only once."""
+        if self._installed is None or self._installed[0] != sys.path:
+            self._installed = sys.path.copy(), set(self._offers())
+        return name in self.loaded or name in self._installed[1]
 
     def find(self, name: str) -> Any:
         """Return the class of this name, or None if nothing offers it.

@@ -6,7 +6,7 @@ when one of its classes is asked for, so a problem loads no component that it do
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar, cast
@@ -29,6 +29,10 @@ class Registry(Generic[C]):
     `table` holds the built-in components that a file can name. Those in `python_only` are made of
     Python functions, so no list of names offers them. `refused` maps a name that users may try to
     the reason why there is no such component. Any other name is sought among the plug-ins.
+
+    `foreign` maps what other libraries call a component, in lower case and with letters and digits
+    only, to the way that a spec writes it. The names in `unreserved` were once free for plug-ins,
+    so a plug-in that has one of them comes before the built-in component.
     """
 
     def __init__(
@@ -37,10 +41,14 @@ class Registry(Generic[C]):
         table: Mapping[str, str],
         python_only: Mapping[str, str] | None = None,
         refused: Mapping[str, str] | None = None,
+        foreign: Mapping[str, str] | None = None,
+        unreserved: Collection[str] = (),
     ) -> None:
         self.kind = kind
         self.refused = refused or {}
         self.plugins = Plugins(kind, self._is_reserved)
+        self._foreign = foreign or {}
+        self._unreserved = unreserved
         self._table = table
         self._paths = {**table, **(python_only or {})}
 
@@ -89,7 +97,7 @@ class Registry(Generic[C]):
         )
 
     def _is_reserved(self, name: str) -> bool:
-        return name in self._paths or name in self.refused
+        return name not in self._unreserved and (name in self._paths or name in self.refused)
 
     def _is_built_in(self, given: Any) -> bool:
         """Return whether this is an instance of a built-in class, without importing any."""
@@ -98,13 +106,16 @@ class Registry(Generic[C]):
 
     def _find(self, name: str, *key: str) -> type[C]:
         """Return the class of this name, built in or plugged in. An error is placed at `key`."""
-        if name in self._paths:
+        is_plugged_in = name in self._unreserved and self.plugins.is_offered(name)
+        if name in self._paths and not is_plugged_in:
             return self.load(name)
         if name in self.refused:
             raise invalid(self.refused[name], *key)
         if cls := self._find_plugin(name, *key):
             return cls
-        advice = suggest(name, [*self, *self.plugins.names()])
+        if ours := self._foreign.get("".join(filter(str.isalnum, name.lower()))):
+            raise invalid(f"Unknown {self.kind} {name!r}. Here that is {ours}.", *key)
+        advice = suggest(name, list(dict.fromkeys([*self, *self.plugins.names()])))
         if not advice.startswith("Did"):
             advice += " If it is a plug-in's, install that."
         raise invalid(f"Unknown {self.kind} {name!r}. {advice}", *key)

@@ -234,8 +234,13 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
 
     @available_if(_has_row_scores)
     def decision_function(self, X: Any, *, offset: Any = None, groups: Any = None) -> Array:
-        """Return a score for each class or label; of two classes, one that favours the later."""
+        """Return a score for each class or label; of two classes, one that favours the later.
+
+        It is measured from the score at which the loss is undecided, which for `cloglog` is not 0.
+        """
         scores = self._call_model_or_repeat([0.0], Model.decision_function, X, offset, groups)
+        if self.model_ is not None:
+            scores = scores - self.model_.spec.loss.threshold
         scores = self._by_output(scores, _ABSENT_MARGIN)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 

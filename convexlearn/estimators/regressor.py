@@ -26,7 +26,9 @@ class ConvexRegressor(RegressorMixin, ConvexEstimator):
         advice = "Use `cl.ConvexClassifier`, or"
         if spec.structure or outputs.type not in (None, "real", "matrix") or outputs.positive:
             raise error_in(spec, f"These outputs are classes. {advice} `type: real`.", "outputs")
-        has_shares = loss.across_classes == "always" and np.shape(y)[1:] > (1,)
+        has_shares = loss.takes_shares or (
+            loss.across_classes == "always" and np.shape(y)[1:] > (1,)
+        )
         if (loss.classifies or loss.across_classes == "always") and not has_shares:
             message = f"The {loss.type} loss is for classes. {advice} a regression loss."
             raise error_in(spec, message, "loss")

@@ -72,7 +72,7 @@ class Rowwise:
         f = self.function
         with np.errstate(all="ignore"):
             if isinstance(f, CurveSum):
-                values = f.curve.value(z, f.y)
+                values = f.values(z)
             else:
                 values = total(_piece_values(p, p.residual(z)) for p in f.pieces)
         return np.where(np.isnan(values), np.inf, np.maximum(values, 0.0))

@@ -18,6 +18,7 @@ _CACHED = 2**14
 class Curve(ABC):
     """A nonnegative convex function ℓ(z, y) of one score, applied entry by entry."""
 
+    # What its conic description needs, or None if it has none.
     needs: frozenset[Need] | None = frozenset({"exponential"})
     attains_minimum = False
     twice_differentiable = True
@@ -34,16 +35,43 @@ class Curve(ABC):
         """Return the slope and the curvature in z."""
 
     @abstractmethod
-    def conjugate(self, a: Array, y: Array) -> Array:
-        """Return ℓ*(a, y), which is finite on the whole of `slopes(y)`."""
-
-    @abstractmethod
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
         """Return the interval that the slope lies in."""
 
-    @abstractmethod
+    def conjugate(self, a: Array, y: Array) -> Array:
+        """Return ℓ*(a, y) for a within `slopes(y)`.
+
+        Unless a closed form replaces this, it is found numerically, and errs only upwards.
+        """
+        from convexlearn.functions.numerical_conjugate import supremum
+
+        shape = np.broadcast(a, y).shape
+        a, y = (np.broadcast_to(each, shape).ravel() for each in (a, y))
+        lower, upper = self.slopes(y)
+        # Where the slope only tends to zero, nonnegativity gives the bound.
+        sought = np.flatnonzero((a != 0) | ((lower != 0) & (upper != 0)))
+        slope = a[sought]
+        target = y[sought]
+
+        def evaluate(z: Array, entries: Indices) -> tuple[Array, Array, Array]:
+            return self.value(z, target[entries]), *self.derivatives(z, target[entries])
+
+        bound = np.zeros(len(a))
+        start = self.score_near(slope, target)
+        bound[sought] = supremum(evaluate, slope, self.slopes(target), start).bound
+        return bound.reshape(shape)
+
+    def score_near(self, a: Array, y: Array) -> Array:
+        """Return a guess at the score whose slope is a, where the numerical conjugate starts."""
+        return np.zeros(len(a))
+
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
         """Return an expression whose least value under the cones added to `form` is ℓ(z, y)."""
+        raise NotImplementedError(f"{type(self).__name__} has no conic description")
+
+    def describe(self, form: ConicForm, z: Affine, y: Array, weight: Entrywise) -> None:
+        """Write the weighted sum of the curve into `form`."""
+        form.add_linear(self.epigraph(form, z, y) * weight)
 
     def separable_conjugate(self, y: Array) -> SeparableConjugate | None:
         """Return the conjugate's parameters at a weight of one, if it has that shape."""
@@ -123,7 +151,7 @@ class CurveSum(Function):
         return Face(np.zeros(len(z), bool), np.zeros_like(z), *self.derivatives(z))
 
     def describe(self, form: ConicForm, z: Affine) -> None:
-        form.add_linear(self.curve.epigraph(form, z, self.y) * self.weight)
+        self.curve.describe(form, z, self.y, self.weight)
 
 
 def xlogx(x: Array) -> Array:

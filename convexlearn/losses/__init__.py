@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING
 
 from convexlearn.components.non_convex import NOT_CONVEX
 from convexlearn.components.registry import Registry
+from convexlearn.losses.foreign_names import FOREIGN_NAMES
 
 if TYPE_CHECKING:
     from convexlearn.losses.base import Loss
     from convexlearn.losses.clipping import RelaxedClipping
+    from convexlearn.losses.cloglog import Cloglog
     from convexlearn.losses.cox import Cox
     from convexlearn.losses.custom import CustomLoss
+    from convexlearn.losses.expectile import Expectile
     from convexlearn.losses.exponential import Exponential
     from convexlearn.losses.hinge import HardMargin, Hinge, SquaredHinge
     from convexlearn.losses.huber import Huber
@@ -26,13 +29,16 @@ if TYPE_CHECKING:
     from convexlearn.losses.matching import Matching
     from convexlearn.losses.med import MED
     from convexlearn.losses.multiclass import MulticlassHinge, Softmax
+    from convexlearn.losses.negative_binomial import NegativeBinomial
     from convexlearn.losses.ordinal import Ordinal
     from convexlearn.losses.pairwise import Pairwise
     from convexlearn.losses.pinball import Absolute, EpsilonInsensitive, Quantile
     from convexlearn.losses.power import Power
+    from convexlearn.losses.probit import Probit
     from convexlearn.losses.residual_vector import Exact, Minimax, ResidualNorm
     from convexlearn.losses.squared import Squared
     from convexlearn.losses.structured import CRF, FMeasure, StructuredHinge
+    from convexlearn.losses.tweedie import Tweedie
 
 LOSSES: Registry[Loss] = Registry(
     "loss",
@@ -40,6 +46,7 @@ LOSSES: Registry[Loss] = Registry(
         "squared": "convexlearn.losses.squared:Squared",
         "absolute": "convexlearn.losses.pinball:Absolute",
         "quantile": "convexlearn.losses.pinball:Quantile",
+        "expectile": "convexlearn.losses.expectile:Expectile",
         "huber": "convexlearn.losses.huber:Huber",
         "epsilon_insensitive": "convexlearn.losses.pinball:EpsilonInsensitive",
         "power": "convexlearn.losses.power:Power",
@@ -50,10 +57,14 @@ LOSSES: Registry[Loss] = Registry(
         "squared_hinge": "convexlearn.losses.hinge:SquaredHinge",
         "hard_margin": "convexlearn.losses.hinge:HardMargin",
         "logistic": "convexlearn.losses.logistic:Logistic",
+        "probit": "convexlearn.losses.probit:Probit",
+        "cloglog": "convexlearn.losses.cloglog:Cloglog",
         "exponential": "convexlearn.losses.exponential:Exponential",
         "med": "convexlearn.losses.med:MED",
         "poisson": "convexlearn.losses.log_link:Poisson",
         "gamma": "convexlearn.losses.log_link:Gamma",
+        "tweedie": "convexlearn.losses.tweedie:Tweedie",
+        "negative_binomial": "convexlearn.losses.negative_binomial:NegativeBinomial",
         "matching": "convexlearn.losses.matching:Matching",
         "ordinal": "convexlearn.losses.ordinal:Ordinal",
         "cox": "convexlearn.losses.cox:Cox",
@@ -69,4 +80,9 @@ LOSSES: Registry[Loss] = Registry(
         "custom": "convexlearn.losses.custom:CustomLoss",
     },
     refused=NOT_CONVEX,
-)
+    foreign=FOREIGN_NAMES,
+    unreserved=(
+        "expectile", "probit", "cloglog", "tweedie", "negative_binomial", "ordinal", "cox",
+        "pairwise",
+    ),
+)  # fmt: skip

@@ -43,6 +43,10 @@ class Loss(Summand):
 
     # Whether the target must be classes.
     classifies: ClassVar[bool] = False
+    # Whether, in place of two classes, it may be the share of a row's trials that succeeded.
+    takes_shares: ClassVar[bool] = False
+    # The score above which the positive class is predicted.
+    threshold: ClassVar[float] = 0.0
     # False for a loss over all examples at once, which takes no weights but zero and one.
     sums_over_rows: ClassVar[bool] = True
     # Whether it sees only differences between the scores of rows. It then takes any weights.
@@ -64,6 +68,13 @@ class Loss(Summand):
         """Return the point from which each score is measured.
 
         Subtracting it once keeps large targets accurate.
+        """
+        return 0.0
+
+    def saturated(self, y: Array) -> Entrywise:
+        """Return each row's loss at its best score. Half the deviance is the loss less this.
+
+        It is zero except for shares, whose loss is a negative log likelihood.
         """
         return 0.0
 

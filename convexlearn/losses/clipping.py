@@ -65,6 +65,10 @@ class RelaxedClipping(Loss):
     def classifies(self) -> bool:  # type: ignore[override]
         return self.base.classifies
 
+    @property
+    def threshold(self) -> float:  # type: ignore[override]
+        return self.base.threshold
+
     def function(self, y: Array, weight: Entrywise) -> Function:
         return self.base.function(y, weight)
 

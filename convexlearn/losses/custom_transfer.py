@@ -1,23 +1,22 @@
 """The matching loss of a user's transfer f and potential F, with nothing else known.
 
-F*(v) = v·z − F(z) at z = f⁻¹(v), found by bisection. The curvature is a difference quotient; it
-only steers Newton's method, and the certificate does not use it.
+F*(v) = v·z − F(z) at z = f⁻¹(v), which is found numerically. The curvature is a difference
+quotient; it only steers Newton's method, and the certificate does not rest on it.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.components.values import invalid
-from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
-from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.numerical_conjugate import supremum
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import Loss
 from convexlearn.losses.likelihoods import Likelihood
 
-# Scores are sought within ±2^_DOUBLINGS.
+# The transfer's range is that on the scores within ±2^_DOUBLINGS.
 _DOUBLINGS = 60
 
 
@@ -67,24 +66,19 @@ class CustomTransfer(Loss):
     def inverse(self, v: Array) -> Array:
         """Return scores at which the transfer is v, which must lie in `target_range`.
 
-        An end of the range is reached where the transfer rounds to it. SciPy's `bracket_root` and
-        `find_root` give the same conjugate, but their overhead doubles the time of a fit.
+        An end of the range is reached where the transfer rounds to it.
         """
-        low = -np.ones_like(v)
-        high = np.ones_like(v)
-        for _ in range(_DOUBLINGS):
-            too_high = self.mean(low) > v
-            too_low = self.mean(high) < v
-            if not (too_high.any() or too_low.any()):
-                break
-            low = np.where(too_high, 2 * low, low)
-            high = np.where(too_low, 2 * high, high)
-        for _ in range(60):
-            middle = (low + high) / 2
-            at_middle = self.mean(middle)
-            low = np.where(at_middle <= v, middle, low)
-            high = np.where(at_middle >= v, middle, high)
-        return (low + high) / 2
+
+        def evaluate(z: Array, _: Indices) -> tuple[Array, Array, Array]:
+            return self.potential(z), self.mean(z), self.curvature(z)
+
+        found = supremum(evaluate, v.ravel(), self.target_range(), np.zeros(v.size))
+        return found.score.reshape(v.shape)
+
+    def curvature(self, z: Array) -> Array:
+        """Return the transfer's slope, as a difference quotient."""
+        step = 1e-5 * (1 + np.abs(z))
+        return np.maximum(self.mean(z + step) - self.mean(z - step), 0.0) / (2 * step)
 
     def dual_potential(self, v: Array) -> Array:
         """Return F*(v), the conjugate of the potential."""
@@ -93,26 +87,22 @@ class CustomTransfer(Loss):
 
 
 class _MatchingCurve(Curve):
+    """F(z) + F*(y) − z·y. Any part of the targets that it is built for may be asked about."""
+
     needs = None
 
     def __init__(self, loss: CustomTransfer, y: Array) -> None:
         self.loss = loss
-        self.at_target = loss.dual_potential(y)
+        self.targets = np.unique(y)
+        self.at_targets = loss.dual_potential(self.targets)
         self.range = loss.target_range()
 
     def value(self, z: Array, y: Array) -> Array:
-        return self.loss.potential(z) + self.at_target - z * y
+        at_target = self.at_targets[np.searchsorted(self.targets, y)]
+        return self.loss.potential(z) + at_target - z * y
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        f = self.loss.mean
-        step = 1e-5 * (1 + np.abs(z))
-        return f(z) - y, np.maximum(f(z + step) - f(z - step), 0.0) / (2 * step)
-
-    def conjugate(self, a: Array, y: Array) -> Array:
-        return self.loss.dual_potential(np.clip(a + y, *self.range)) - self.at_target
+        return self.loss.mean(z) - y, self.loss.curvature(z)
 
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
         return self.range[0] - y, self.range[1] - y
-
-    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
-        raise NotImplementedError("a Python transfer has no conic description")

@@ -36,6 +36,16 @@ class Likelihood:
         """Return what the standard deviation is proportional to, at these scores."""
         return np.ones_like(z)
 
+    # What a link that is not canonical has to say. These defaults are the gamma's, with a log link.
+
+    def information(self, z: Array) -> Array:
+        """Return the loss's expected curvature at these scores, which is Fisher's information."""
+        return np.ones_like(z)
+
+    def mean_skew(self, z: Array) -> Array:
+        """Return μ″/μ′, of the mean μ as a function of the score."""
+        return np.ones_like(z)
+
 
 class Categorical(Likelihood):
     """The distribution of one class among several."""
@@ -140,7 +150,8 @@ def standard_quantile(q: float) -> float:
     return float(ndtri(q))
 
 
-def _clipped_exp(z: Array) -> Array:
+def clipped_exp(z: Array) -> Array:
+    """Return eᶻ, within a range where its square is still a positive finite number."""
     return np.exp(np.clip(z, -300.0, 300.0))
 
 
@@ -150,26 +161,26 @@ class PoissonLaw(Law):
     name = "Poisson"
 
     def mean(self, z: Array) -> Array:
-        return _clipped_exp(z)
+        return clipped_exp(z)
 
     def spread(self, z: Array) -> Array:
-        return np.sqrt(_clipped_exp(z))
+        return np.sqrt(clipped_exp(z))
 
     def mode(self, z: Array) -> Array:
-        return np.floor(_clipped_exp(z))
+        return np.floor(clipped_exp(z))
 
     def cdf(self, y: Array, z: Array) -> Array:
         from scipy.special import pdtr
 
-        return np.where(y < 0, 0.0, pdtr(np.maximum(y, 0.0), _clipped_exp(z)))
+        return np.where(y < 0, 0.0, pdtr(np.maximum(y, 0.0), clipped_exp(z)))
 
     def quantile(self, q: float, z: Array) -> Array:
         return self.mixed_quantile(q, z.reshape(-1, 1), np.ones(1)).reshape(z.shape)
 
     def _bracket(self, q: float, nodes: Array) -> tuple[Array, Array]:
         """Return, for each row, a count below the quantile and one that is not."""
-        least = _clipped_exp(nodes.min(axis=1))
-        most = _clipped_exp(nodes.max(axis=1))
+        least = clipped_exp(nodes.min(axis=1))
+        most = clipped_exp(nodes.max(axis=1))
         deviations = abs(standard_quantile(q)) + 1
         low = np.maximum(np.floor(least - deviations * np.sqrt(least)) - 1, -1.0)
         return low, np.ceil(most + deviations * np.sqrt(most) + deviations**2)
@@ -192,7 +203,7 @@ class PoissonLaw(Law):
         """Return the entropy, as a sum for means up to 100 and by its asymptotic series beyond."""
         from scipy.special import gammaln
 
-        mean = _clipped_exp(z)
+        mean = clipped_exp(z)
         summed = np.zeros(z.shape)
         small = np.minimum(mean, 100.0)
         large = np.maximum(mean, 100.0)
@@ -210,23 +221,23 @@ class GammaLaw(Law):
     is_canonical = False
 
     def mean(self, z: Array) -> Array:
-        return _clipped_exp(z)
+        return clipped_exp(z)
 
     def spread(self, z: Array) -> Array:
-        return _clipped_exp(z)
+        return clipped_exp(z)
 
     def mode(self, z: Array) -> Array:
-        return _clipped_exp(z) * max(1 - self.noise, 0.0)
+        return clipped_exp(z) * max(1 - self.noise, 0.0)
 
     def cdf(self, y: Array, z: Array) -> Array:
         from scipy.special import gammainc
 
-        return gammainc(1 / self.noise, np.maximum(y, 0.0) / (self.noise * _clipped_exp(z)))
+        return gammainc(1 / self.noise, np.maximum(y, 0.0) / (self.noise * clipped_exp(z)))
 
     def quantile(self, q: float, z: Array) -> Array:
         from scipy.special import gammaincinv
 
-        return _clipped_exp(z) * self.noise * gammaincinv(1 / self.noise, q)
+        return clipped_exp(z) * self.noise * gammaincinv(1 / self.noise, q)
 
     def entropy(self, z: Array) -> Array:
         from scipy.special import digamma
@@ -237,31 +248,42 @@ class GammaLaw(Law):
 
 @dataclass(frozen=True)
 class Bernoulli(Law):
-    """The outcome is `low` or one, and the log odds of one are (1 − low)·z."""
+    """The outcome is `low` or one. A subclass may have another link than the logit."""
 
     low: float = 0.0
     name = "Bernoulli"
     of_classes = True
 
+    def log_odds(self, z: Array) -> Array:
+        """Return the log odds of the outcome one."""
+        return (1 - self.low) * z
+
+    def score_of(self, successes: float, failures: float) -> float:
+        """Return the score at which the odds of the outcome one are those of these totals."""
+        return math.log(successes / failures) / (1 - self.low)
+
     def _probability(self, z: Array) -> Array:
-        return sigmoid((1 - self.low) * z)
+        return sigmoid(self.log_odds(z))
+
+    def _complement(self, z: Array) -> Array:
+        return sigmoid(-self.log_odds(z))
 
     def mean(self, z: Array) -> Array:
         return self.low + (1 - self.low) * self._probability(z)
 
     def spread(self, z: Array) -> Array:
         return (1 - self.low) * np.sqrt(
-            np.maximum(self._probability(z) * self._probability(-z), 1e-300)
+            np.maximum(self._probability(z) * self._complement(z), 1e-300)
         )
 
     def mode(self, z: Array) -> Array:
         return self.median(z)
 
     def cdf(self, y: Array, z: Array) -> Array:
-        return np.where(y >= 1, 1.0, (y >= self.low) * self._probability(-z))
+        return np.where(y >= 1, 1.0, (y >= self.low) * self._complement(z))
 
     def quantile(self, q: float, z: Array) -> Array:
-        return np.where(self._probability(-z) >= q, self.low, 1.0)
+        return np.where(self._complement(z) >= q, self.low, 1.0)
 
     def entropy(self, z: Array) -> Array:
-        return -xlogx(self._probability(z)) - xlogx(self._probability(-z))
+        return -xlogx(self._probability(z)) - xlogx(self._complement(z))

@@ -13,11 +13,13 @@ from convexlearn.losses.base import Loss
 from convexlearn.losses.likelihoods import GammaLaw, Likelihood, PoissonLaw
 
 
-class _LogLink(Loss):
+class LogLink(Loss):
     """A loss whose prediction is eᶻ."""
 
+    matches = "exp"
+
     def anchor(self, y: Array) -> Entrywise:
-        return np.log(_reference_mean(y))
+        return np.log(reference_mean(y))
 
     def class_codes(self) -> None:
         return None
@@ -27,11 +29,10 @@ class _LogLink(Loss):
             return np.exp(z)
 
 
-class Poisson(_LogLink):
+class Poisson(LogLink):
     """eᶻ − y − yz + y·log y, for counts and rates. The prediction is eᶻ."""
 
     type: Literal["poisson"] = "poisson"
-    matches = "exp"
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return CurveSum(_PoissonCurve(), y, weight)
@@ -49,11 +50,10 @@ class Poisson(_LogLink):
         return "(exp(z) − y − y·z + y·log y)"
 
 
-class Gamma(_LogLink):
+class Gamma(LogLink):
     """ye⁻ᶻ + z − log y − 1, for positive amounts. The prediction is eᶻ."""
 
     type: Literal["gamma"] = "gamma"
-    matches = "exp"
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return CurveSum(_GammaCurve(), y, weight)
@@ -71,7 +71,7 @@ class Gamma(_LogLink):
         return "(y·exp(−z) + z − log y − 1)"
 
 
-def _reference_mean(y: Array) -> Array:
+def reference_mean(y: Array) -> Array:
     """Return what exp(z) is measured against: y, or one where the count is zero."""
     return y + (y == 0)
 
@@ -85,11 +85,11 @@ class _PoissonCurve(Curve):
             return np.fmax(y * (np.expm1(z) - z), (y == 0) * np.exp(z))
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        mean = _reference_mean(y) * np.exp(z)
+        mean = reference_mean(y) * np.exp(z)
         return mean - y, mean
 
     def conjugate(self, a: Array, y: Array) -> Array:
-        return np.where(y > 0, y * _excess_entropy(a / _reference_mean(y)), xlogx(a) - a)
+        return poisson_conjugate(a, y)
 
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
         return -y, np.inf
@@ -97,7 +97,7 @@ class _PoissonCurve(Curve):
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
         loss = form.variable(np.ones(len(y)))
         form.exponential(z, loss + (z + 1.0) * np.sign(y))
-        return loss * _reference_mean(y)
+        return loss * reference_mean(y)
 
 
 class _GammaCurve(Curve):
@@ -112,7 +112,7 @@ class _GammaCurve(Curve):
         return -np.expm1(-z), np.exp(-z)
 
     def conjugate(self, a: Array, y: Array) -> Array:
-        return _excess_entropy(-a)
+        return excess_entropy(-a)
 
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
         return -np.inf, 1.0
@@ -123,6 +123,11 @@ class _GammaCurve(Curve):
         return loss
 
 
-def _excess_entropy(a: Array) -> Array:
+def poisson_conjugate(a: Array, y: Array) -> Array:
+    """Return the conjugate of Poisson's loss in t, for a ≥ −y."""
+    return np.where(y > 0, y * excess_entropy(a / reference_mean(y)), xlogx(a) - a)
+
+
+def excess_entropy(a: Array) -> Array:
     """Return (1 + a)·log(1 + a) − a, the conjugate of eᵗ − t − 1, for a ≥ −1."""
     return (1 + a) * np.log1p(np.where(a > -1, a, 0.0)) - a

@@ -1,6 +1,5 @@
 """The logistic loss log(1 + e⁻ᵐ), as the cross-entropy of a sigmoid with targets 0 and 1."""
 
-import math
 from typing import Literal
 
 import numpy as np
@@ -10,41 +9,35 @@ from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, xlogx
-from convexlearn.losses.base import MarginLoss
-from convexlearn.losses.likelihoods import Bernoulli, Likelihood
+from convexlearn.losses.binomial import BinomialLoss, shares_of
+from convexlearn.losses.likelihoods import Bernoulli
 
 
-class Logistic(MarginLoss):
-    """log(1 + e⁻ᵐ). The score is the log odds of the positive class."""
+class Logistic(BinomialLoss):
+    """log(1 + e⁻ᵐ). The score is the log odds of the positive class. For a share y, it is
+    y·log(1 + e⁻ᶻ) + (1 − y)·log(1 + eᶻ)."""
 
     type: Literal["logistic"] = "logistic"
     matches = "sigmoid"
 
     def function(self, y: Array, weight: Entrywise) -> Function:
-        return CurveSum(CrossEntropy(), (1 + y) / 2, weight)
+        return CurveSum(CrossEntropy(), shares_of(y), weight)
 
-    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        return average_log_odds((1 + y) / 2, weight) - float(np.mean(offset))
+    def class_codes(self) -> tuple[float, float]:
+        return -1.0, 1.0
 
     def log_odds(self, z: Array) -> Array:
         return z
 
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> Bernoulli:
         return Bernoulli()
 
     def formula(self) -> str:
         return "log(1 + exp(−m))"
 
 
-def average_log_odds(y: Array, weight: Array) -> float:
-    """Return the log odds of the weighted mean of targets in [0, 1], or zero if infinite."""
-    positive = float(weight @ y)
-    negative = float(weight @ (1 - y))
-    return math.log(positive / negative) if positive > 0 and negative > 0 else 0.0
-
-
 class CrossEntropy(Curve):
-    """log(1 + eᵗ) − y·t + y·log y + (1 − y)·log(1 − y), with t = gain·z and y in [0, 1]."""
+    """log(1 + eᵗ) − y·t, with t = gain·z and y in [0, 1]. If `soft`, y's entropy is taken off."""
 
     def __init__(self, gain: float = 1.0, soft: bool = False) -> None:
         self.gain = gain
@@ -52,7 +45,7 @@ class CrossEntropy(Curve):
         self.largest_curvature = gain**2 / 4
 
     def _entropy(self, y: Array) -> Entrywise:
-        """Return the entropy of the targets, which is zero unless they are `soft`."""
+        """Return what is taken off: the entropy of the targets if they are `soft`."""
         return -xlogx(y) - xlogx(1 - y) if self.soft else 0.0
 
     def value(self, z: Array, y: Array) -> Array:

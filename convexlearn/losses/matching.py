@@ -18,10 +18,11 @@ from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid
 from convexlearn.losses.base import ClassTargets, Loss
+from convexlearn.losses.binomial import average_score
 from convexlearn.losses.custom_transfer import CustomTransfer
 from convexlearn.losses.likelihoods import Bernoulli, Likelihood
 from convexlearn.losses.log_link import Poisson
-from convexlearn.losses.logistic import CrossEntropy, average_log_odds
+from convexlearn.losses.logistic import CrossEntropy
 from convexlearn.losses.multiclass import SoftmaxDivergence
 from convexlearn.losses.squared import Squared
 
@@ -40,9 +41,8 @@ class _StretchedSigmoid(Loss):
         return CurveSum(CrossEntropy(gain=1 - self.low, soft=True), self._as_probability(y), weight)
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        return average_log_odds(self._as_probability(y), weight) / (1 - self.low) - float(
-            np.mean(offset)
-        )
+        score = average_score(Bernoulli(low=self.low), self._as_probability(y), weight)
+        return score - float(np.mean(offset))
 
     def target_range(self) -> tuple[float, float]:
         return self.low, 1.0

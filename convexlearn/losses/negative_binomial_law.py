@@ -19,6 +19,14 @@ class NegativeBinomial(PoissonLaw):
 
     excess: float = 0.0
     name = "negative binomial"
+    is_canonical = False
+
+    def information(self, z: Array) -> Array:
+        return self.mean(z) / (1 + self.excess * self.mean(z))
+
+    def estimate(self, y: Array, z: Array, weight: Array, freedom: float) -> float:
+        # Its `spread` is Poisson's, as whoever scales residuals applies an excess to that.
+        return super().estimate(y, z, weight / (1 + self.excess * self.mean(z)), freedom)
 
     def _overdispersion(self, z: Array) -> Array:
         """Return the variance over the mean, less one."""

@@ -1,6 +1,6 @@
 """A smooth loss whose mathematics a plug-in supplies in numpy.
 
-The certificate rests on its conjugate, so the formulas are checked against each other first.
+The certificate rests on them, so the formulas are checked against each other first.
 """
 
 from abc import abstractmethod
@@ -9,9 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.components.plugins import plugin_errors
-from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
-from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import Loss, residual_unit
 
@@ -29,9 +27,12 @@ class SuppliedLoss(Loss):
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """Return the slope and the curvature in z."""
 
-    @abstractmethod
     def conjugate(self, a: Array, y: Array) -> Array:
-        """Return the supremum over z of a·z − ℓ(z, y), finite on the whole of `slopes(y)`."""
+        """Return the supremum over z of a·z − ℓ(z, y), for a within `slopes(y)`.
+
+        By default it is bounded numerically. A closed form is faster.
+        """
+        return Curve.conjugate(_SuppliedCurve(self), a, y)
 
     @abstractmethod
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
@@ -43,7 +44,7 @@ class SuppliedLoss(Loss):
         return CurveSum(_SuppliedCurve(self), y, weight)
 
     def _check(self, targets: Array) -> None:
-        """Raise ValueError if the four formulas disagree on some scores around these targets."""
+        """Raise ValueError if the formulas disagree on some scores around these targets."""
         offsets = np.array([-2.9, -1.3, -0.41, 0.07, 0.67, 2.3])
         y = np.repeat(targets, len(offsets))
         z = np.tile(offsets, len(targets))
@@ -115,5 +116,5 @@ class _SuppliedCurve(Curve):
         with plugin_errors("loss", self.loss.type):
             return self.loss.slopes(y)
 
-    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
-        raise NotImplementedError("a loss in numpy has no conic description")
+    def score_near(self, a: Array, y: Array) -> Array:
+        return y if self.loss._aims_at_target(y[:_CHECKED_ROWS]) else np.zeros(len(a))

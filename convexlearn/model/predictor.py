@@ -129,7 +129,8 @@ class Predictor(ABC):
         if schema.kind in ("classes", "clusters"):
             return np.array(schema.names)[scores.argmax(axis=1)]
         if schema.two_classes is not None:
-            return np.array(schema.two_classes.negative_and_positive())[(scores > 0).astype(int)]
+            is_positive = scores > self.spec.loss.threshold
+            return np.array(schema.two_classes.negative_and_positive())[is_positive.astype(int)]
         probabilities = self.probabilities(scores)
         return self.spec.loss.mean(scores) if probabilities is None else probabilities
 

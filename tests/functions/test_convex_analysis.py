@@ -18,6 +18,7 @@ from tests.support.cases import (
     ALL_CONSTRAINTS,
     ALL_LOSSES,
     ALL_REGULARIZERS,
+    CONIC_LOSSES,
     JOINT_LOSSES,
     MATRIX_REGULARIZERS,
     data_for,
@@ -121,7 +122,7 @@ def class_of(program):
 
 @pytest.mark.parametrize(
     "keys",
-    [{"loss": loss} for loss in ALL_LOSSES]
+    [{"loss": loss} for loss in CONIC_LOSSES]
     + [{"regularizer": each} for each in ALL_REGULARIZERS]
     + [{"constraints": each} for each in ALL_CONSTRAINTS],
     ids=lambda keys: label(*keys.values()),
@@ -156,7 +157,7 @@ def test_the_weakest_cones_are_used(loss, regularizer, expected):
     assert class_of(compiled.conic_program()) == compiled.solve().result.program == expected
 
 
-@pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@pytest.mark.parametrize("loss", CONIC_LOSSES, ids=label)
 def test_the_data_appear_once_in_the_program(loss):
     X, y = data_for(loss)
     program = cl.compile({"loss": loss}, X, y).conic_program()

@@ -10,7 +10,15 @@ from hypothesis import strategies as st
 import convexlearn as cl
 from convexlearn.losses import LOSSES
 from convexlearn.losses.base import ResidualLoss
-from tests.support.cases import ALL_LOSSES, ALL_REGULARIZERS, able_solvers, data_for, fit, label
+from tests.support.cases import (
+    ALL_LOSSES,
+    ALL_REGULARIZERS,
+    able_solvers,
+    data_for,
+    fit,
+    general_solver,
+    label,
+)
 
 every_loss = pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
 few = settings.get_profile("few")
@@ -108,7 +116,8 @@ def test_integer_weights_are_repeated_rows(loss, regularizer, seed, data):
 def test_order_and_class_names_do_not_matter(loss, regularizer, seed, data):
     spec, X, y, solver = case(loss, regularizer, seed, data)
     before, order = fit(spec, X, y, solver=solver), np.random.default_rng(seed).permutation(len(y))
-    if not LOSSES.parse(loss).classifies:
+    # The complementary log-log link treats its two classes differently.
+    if not LOSSES.parse(loss).classifies or loss["type"] == "cloglog":
         assert_same(before, fit(spec, X[order], y[order], solver=solver))
         return
     # The positive class now sorts first, which turns the signs over.
@@ -141,7 +150,7 @@ def test_solvers_agree_within_their_gaps(loss, regularizer, seed, data):
     spec, X, y, solver = case(loss, regularizer, seed, data)
     spec["constraints"] = {"type": "bounds", "upper": 0.1, "features": ["x2"]}
     if solver not in able_solvers(spec, X, y):
-        solver = "clarabel"
+        solver = general_solver(loss)
     ours, theirs = fit(spec, X, y), fit(spec, X, y, solver=solver)
     slack = 1e-9 * (1 + ours.result.objective)
     assert ours.result.lower_bound <= theirs.result.objective + slack

@@ -12,7 +12,7 @@ from convexlearn import parallel
 from convexlearn.features.operators import Dense, Sparse
 from convexlearn.problem import normal
 from convexlearn.solvers.native import interior_point
-from tests.support.cases import ALL_LOSSES, data_for, fit, label
+from tests.support.cases import ALL_LOSSES, data_for, fit, general_solver, label
 from tests.support.oracle import Oracle
 
 PIECEWISE = [
@@ -57,7 +57,7 @@ def test_the_cut_into_row_blocks_changes_nothing(loss, monkeypatch):
     whole = fit(spec, X, y)
     monkeypatch.setattr(parallel, "_BLOCK_ROWS", 1)
     assert len(parallel.row_blocks(500, 5)) > 3
-    for solver in ("auto", "clarabel"):
+    for solver in ("auto", general_solver(loss)):
         cut = fit(spec, X, y, solver=solver)
         assert cut.result.objective == pytest.approx(whole.result.objective, rel=1e-6)
 

@@ -18,6 +18,9 @@ from convexlearn.spec.spec import as_spec
 
 PARAMETERS = {
     "quantile": [{"tau": 0.8}],
+    "expectile": [{"tau": 0.8}],
+    "tweedie": [{"power": 1.3}],
+    "negative_binomial": [{"theta": 1.7}],
     "huber": [{"delta": 0.7}],
     "epsilon_insensitive": [{"epsilon": 0.3}],
     "power": [{"p": 1.5}, {"p": 3}],
@@ -51,6 +54,9 @@ _CONVEX = [each for each in examples(LOSSES) if not LOSSES.parse(each).is_relaxe
 _OF_ROWS = [each for each in _CONVEX if not LOSSES.parse(each).compares_rows]
 _OF_SCORES = [each for each in _OF_ROWS if not LOSSES.parse(each).is_structured]
 ALL_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "always"]
+CONIC_LOSSES = [
+    each for each in ALL_LOSSES if LOSSES.parse(each).function(np.ones(1), 1.0).needs is not None
+]
 JOINT_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "never"]
 MATRIX_REGULARIZERS = [{**each, "strength": 0.8} for each in examples(REGULARIZERS)]
 # With one output these norms are others in disguise, which one test checks.
@@ -79,6 +85,11 @@ def ball(norm, radius):
 
 def is_hard(loss):
     return LOSSES.parse(loss).function(np.ones(1), 1.0).is_constraint
+
+
+def general_solver(loss):
+    """A solver that takes any problem with this loss, and that `auto` does not try first."""
+    return "clarabel" if loss in CONIC_LOSSES else "augmented_lagrangian"
 
 
 def data_for(loss, seed=0, n=40, p=5):

@@ -7,7 +7,9 @@ import warnings
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import log_ndtr, xlogy
+
+from tests.support.smooth_atom import Smooth, minimised
 
 
 def mapping(component):
@@ -26,6 +28,9 @@ def negative_entropy(*shares):
 def per_row(loss, z, y):
     r, m = z - y, cp.multiply(y, z)
     kind = loss.get("transfer", "identity") if loss["type"] == "matching" else loss["type"]
+    # Classes are −1 and 1.
+    share = np.maximum(y, 0)
+    has_shares = (np.abs(y) != 1).any()
     match kind:
         case "squared" | "identity":
             return cp.square(r) / 2
@@ -34,6 +39,9 @@ def per_row(loss, z, y):
         case "quantile":
             tau = loss.get("tau", 0.5)
             return cp.maximum(-tau * r, (1 - tau) * r)
+        case "expectile":
+            tau = loss.get("tau", 0.5)
+            return tau * cp.square(cp.neg(r)) + (1 - tau) * cp.square(cp.pos(r))
         case "huber":
             return cp.huber(r, loss.get("delta", 1)) / 2
         case "epsilon_insensitive":
@@ -45,13 +53,28 @@ def per_row(loss, z, y):
         case "squared_hinge":
             return cp.square(cp.pos(1 - m))
         case "logistic":
-            return cp.logistic(-m)
+            return cp.logistic(z) - cp.multiply(share, z) if has_shares else cp.logistic(-m)
+        case "probit":
+            return Smooth(z, lambda t: -share * log_ndtr(t) - (1 - share) * log_ndtr(-t))
+        case "cloglog":
+            return Smooth(
+                z, lambda t: (1 - share) * np.exp(t) - xlogy(share, -np.expm1(-np.exp(t)))
+            )
         case "exponential":
             return cp.exp(-m)
         case "poisson" | "exp":
             return cp.exp(z) - y - m + xlogy(y, y)
         case "gamma":
             return cp.multiply(y, cp.exp(-z)) + z - np.log(y) - 1
+        case "tweedie":
+            p = loss.get("power", 1.5)
+            of_target = y ** (2 - p) / ((1 - p) * (2 - p))
+            falling = cp.multiply(y / (p - 1), cp.exp((1 - p) * z))
+            return of_target + falling + cp.exp((2 - p) * z) / (2 - p)
+        case "negative_binomial":
+            theta = loss["theta"]
+            log_sum = cp.logistic(z - np.log(theta)) + np.log(theta)
+            return xlogy(y, y) - m - cp.multiply(y + theta, np.log(y + theta) - log_sum)
         case "sigmoid":
             return cp.logistic(z) - m + negative_entropy(y, 1 - y)
         case "tanh":
@@ -144,6 +167,10 @@ def constraints_of(constraint, w):
 
 def optimum_of(problem):
     """Infinity if it is infeasible."""
+    return minimised(problem, conic_optimum)
+
+
+def conic_optimum(problem):
     tight = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
     attempts = [
         ("CLARABEL", tight),

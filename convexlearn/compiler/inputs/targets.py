@@ -1,6 +1,7 @@
 """What the target columns are: the outputs that they call for, and their values as numbers."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,22 @@ from convexlearn.spec.tables import Role
 MOST_CLASSES = 2000
 
 
+class _Shares(Role):
+    """A target that holds shares, also on those of its rows that have only zeros and ones."""
+
+
 def kind_of(spec: Spec, examples: Dataset) -> Kind:
-    """Return the kind of outputs that the spec and its target columns call for."""
+    """Return the kind of outputs that the spec and its target columns call for.
+
+    These are all the rows, so targets that hold shares are marked here, for any holdout or fold.
+    """
     if not examples.targets:
         return "codes" if spec.outputs.type == "codes" else "clusters"
     loss = spec.loss
     if loss.compares_rows:
         return "single"
+    if _are_shares(spec, examples.targets):
+        examples.targets[:] = [_Shares(t.table, t.name, t.is_label) for t in examples.targets]
     outputs = spec.outputs
     target = examples.targets[0]
     several = len(examples.targets) > 1
@@ -74,10 +84,24 @@ def _check_competing_classes(spec: Spec, targets: list[Role]) -> None:
         raise error_in(spec, message, "outputs", "target")
 
 
+def _are_shares(spec: Spec, targets: list[Role]) -> bool:
+    """Return whether the targets are numbers from zero to one, and more than two classes."""
+    outputs = spec.outputs
+    is_open = outputs.type in (None, "matrix") and outputs.positive is None
+    if not (spec.loss.takes_shares and is_open and all(each.is_numeric() for each in targets)):
+        return False
+    present = [_present(target)[1] for target in targets] if len(targets) > 1 else targets
+    columns: list[Any] = [target.levels().values for target in present]
+    has_many = any(len(values) > 2 for values in columns)
+    return has_many and all(values[0] >= 0 and values[-1] <= 1 for values in columns)
+
+
 def is_two_sided(spec: Spec, target: Role) -> bool:
     """Return whether a score's sign is to pick between two classes."""
     loss = spec.loss
     outputs = spec.outputs
+    if isinstance(target, _Shares) or (outputs.type == "real" and loss.takes_shares):
+        return False
     if outputs.type == "real" and loss.classifies:
         message = f"The {loss.type} loss needs classes. Use `binary`, or a regression loss."
         raise error_in(spec, message, "outputs", "type")
@@ -142,24 +166,33 @@ def too_many_classes(target: Role, count: int) -> DataError:
     return DataError(
         f"{target.table.source}, column {target.name!r}: {count:,} different values in "
         f"{target.table.n_rows:,} rows are too many for classes (at most {MOST_CLASSES:,}, and "
-        "half the rows). Merge them, or for a numeric target choose a regression loss."
+        "half the rows). Merge them, or for a numeric target choose a regression loss, or for "
+        "shares `outputs.type: real`."
     )
 
 
-def _two_classes(spec: Spec, targets: list[Role]) -> Classes:
-    """Return the classes of the first column that has two. Every column must keep to them."""
+def _two_classes(spec: Spec, targets: list[Role]) -> Classes | None:
+    """Return the classes of the first column that has two, or None if the targets are shares.
+
+    Every column must keep to those classes.
+    """
     target = next((each for each in targets if len(each.levels().values) > 1), targets[0])
     labels = target.levels().values
     if len(labels) == 1:
         raise _one_class(target, labels[0])
     if len(labels) > 2:
+        if _are_shares(spec, targets):
+            return None
         rarest, place = target.rarest()
+        for_shares = ""
+        if spec.loss.takes_shares and target.is_numeric():
+            for_shares = " Shares are from 0 to 1, with the number of trials as `data.weight`."
         raise DataError(
             f"{target.table.source}, column {target.name!r}: there are {len(labels):,} classes "
             f"({listing(labels)}) where two are expected. The rarest, {rarest!r}, is "
             f"first at {place}. For many classes use "
             "the loss `softmax` or `multiclass_hinge`, or `outputs.type: multiclass` to fit each "
-            "against the rest; for a numeric target, a regression loss."
+            "against the rest; for a numeric target, a regression loss." + for_shares
         )
     if spec.outputs.positive is None:
         return Classes(labels, 1)

@@ -12,6 +12,7 @@ import convexlearn as cl
 from tests.support.cases import (
     ALL_CONSTRAINTS,
     ALL_LOSSES,
+    CONIC_LOSSES,
     JOINT_LOSSES,
     MATRIX_REGULARIZERS,
     able_solvers,
@@ -57,18 +58,23 @@ TAKEN_BY = {
     "kernel_newton": [
         "exp",
         "exponential",
+        "cloglog",
+        "expectile",
         "gamma",
         "huber",
         "identity",
         "logistic",
         "med",
+        "negative_binomial",
         "poisson",
         "power",
+        "probit",
         "sigmoid",
         "softmax",
         "squared",
         "squared_hinge",
         "tanh",
+        "tweedie",
     ],
 }
 
@@ -289,7 +295,7 @@ def test_kernel_selection_for_every_loss(loss, price):
     ]
     optimum, _ = joint_optimum(loss, list(map(root_of, grams)), Y if joint else y, price, joint)
     spec = {"loss": loss, "regularizer": RIDGE, "kernel": cl.MultipleKernel(kernels, price)}
-    for solver in ("auto", "clarabel"):
+    for solver in ("auto", "clarabel") if joint or loss in CONIC_LOSSES else ("auto",):
         assert_reaches(model := fit(spec, X, y, solver=solver), optimum, solver)
         K = sum(mu * gram for mu, gram in zip(model.kernel_weights, grams, strict=True))
         assert model.decision_function(X) == pytest.approx(

@@ -9,9 +9,11 @@ from tests.support.cases import (
     ALL_CONSTRAINTS,
     ALL_LOSSES,
     ALL_REGULARIZERS,
+    CONIC_LOSSES,
     able_solvers,
     data_for,
     fit,
+    general_solver,
     label,
 )
 from tests.support.cvxpy_check import check
@@ -24,8 +26,9 @@ from tests.support.oracle import Oracle
 def test_loss_with_regularizer(loss, regularizer):
     spec, (X, y) = {"loss": loss, "regularizer": regularizer}, data_for(loss)
     solvers = able_solvers(spec, X, y)
-    assert {"clarabel", "scs"} <= set(solvers)
-    check(spec, X, y, ["auto", "cvxpy:CLARABEL", *solvers])
+    assert ({"clarabel", "scs"} <= set(solvers)) == (loss in CONIC_LOSSES)
+    through_cvxpy = ["cvxpy:CLARABEL"] if loss in CONIC_LOSSES else []
+    check(spec, X, y, ["auto", *through_cvxpy, *solvers])
 
 
 @pytest.mark.parametrize("constraint", ALL_CONSTRAINTS, ids=label)
@@ -60,7 +63,7 @@ def test_everything_at_once(loss, intercept, layout):
     weight = random.integers(0, 4 if cl.Spec(loss=loss).loss.sums_over_rows else 2, len(y)) * 1.0
     weight[:3] = 1
     offset = 0.1 * random.normal(size=len(y))
-    check(spec, X, y, ["auto", "clarabel"], layout(X), weight=weight, offset=offset)
+    check(spec, X, y, ["auto", general_solver(loss)], layout(X), weight=weight, offset=offset)
 
 
 @pytest.mark.parametrize("regularizer", ["l1", "l2", "elastic_net"])
@@ -70,7 +73,7 @@ def test_more_columns_than_rows(loss, regularizer):
     check({"loss": loss, "regularizer": regularizer}, X, y, ["auto"])
 
 
-@pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@pytest.mark.parametrize("loss", CONIC_LOSSES, ids=label)
 def test_to_cvxpy_has_the_same_optimum(loss):
     spec, (X, y) = {"loss": loss, "regularizer": ["l2", "frobenius"]}, data_for(loss)
     problem, model = cl.to_cvxpy(spec, X, y), fit(spec, X, y)

@@ -8,6 +8,7 @@ import convexlearn as cl
 from tests.support.cases import (
     ALL_CONSTRAINTS,
     ALL_LOSSES,
+    CONIC_LOSSES,
     JOINT_LOSSES,
     MATRIX_REGULARIZERS,
     NEED_A_MATRIX,
@@ -41,7 +42,8 @@ def test_class_loss_with_constraint(loss, constraint):
 @pytest.mark.grid
 def test_scalar_loss_on_several_targets(loss, regularizer):
     X, Y = targets_for(loss)
-    agrees({"loss": loss, "regularizer": regularizer}, X, Y, Y, BOTH_ROUTES)
+    routes = BOTH_ROUTES if loss in CONIC_LOSSES else ["auto"]
+    agrees({"loss": loss, "regularizer": regularizer}, X, Y, Y, routes)
 
 
 @pytest.mark.parametrize("penalty", MATRIX_REGULARIZERS + SQUARES + BALLS, ids=label)
