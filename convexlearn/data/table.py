@@ -44,6 +44,7 @@ from convexlearn.data.labels import (
     distinct_levels,
     lookalikes,
     match_levels,
+    match_or_place,
 )
 from convexlearn.data.options import Dialect, folded
 from convexlearn.data.places import Places
@@ -287,7 +288,7 @@ class Table:
         """Return each row's position among `known`, or −1, and the levels that are not there."""
         known = KnownLevels.of(known)
         levels = self.levels(name, as_written=known.are_texts)
-        positions = match_levels(levels.values, known, bool(self.meanings.merge_levels))
+        positions = match_or_place(levels.values, known, bool(self.meanings.merge_levels))
         unseen = [levels.values[i] for i in np.flatnonzero(positions < 0)]
         if unseen:
             self._check_not_garbled(name, unseen, known)
@@ -458,6 +459,18 @@ class Table:
         other._columns = {}
         return other
 
+    def reread(self, readers: Mapping[str, Callable[[Column], Column]]) -> "Table":
+        """Return the table with each of the named columns as its reader makes it."""
+        by_position = {self._position(name): reader for name, reader in readers.items()}
+
+        def load(j: int) -> Column:
+            return by_position[j](self._column(j)) if j in by_position else self._column(j)
+
+        other = copy.copy(self)
+        other._load = load
+        other._columns = {}
+        return other
+
     def without_values(self) -> "Table | None":
         """Return these rows with no columns, or None if their places are those of a file."""
         if type(self) is not Table or self._lines is not None:
@@ -507,6 +520,11 @@ class Table:
     def _position(self, name: str) -> int:
         return self._positions[self.find(name)]
 
+    def _column(self, position: int) -> Column:
+        if position not in self._columns:
+            self._columns[position] = self._load(position)
+        return self._columns[position]
+
     @contextmanager
     def _using(self, position: int) -> Iterator[tuple[Column, Warn]]:
         """Load a column, and give its faults and warnings their place."""
@@ -518,9 +536,7 @@ class Table:
             self.warn(f"{self.source}: column {name!r} {advised(text)}")
 
         try:
-            if position not in self._columns:
-                self._columns[position] = self._load(position)
-            yield self._columns[position], warn
+            yield self._column(position), warn
         except ColumnFault as fault:
             place = self.source if fault.row is None else self._place(fault.row)
             kind = MissingValueError if isinstance(fault, MissingValueFault) else DataError

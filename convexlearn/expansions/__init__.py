@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from convexlearn.expansions.local import KNN, RBF, Nystroem
     from convexlearn.expansions.polynomial import Polynomial
     from convexlearn.expansions.random import RandomFourier, RandomLayer
+    from convexlearn.expansions.readings import Bins, Log, OneHot
     from convexlearn.expansions.stumps import Stumps
-    from convexlearn.expansions.text import OneHot, Text
+    from convexlearn.expansions.text import Text
     from convexlearn.expansions.univariate import Spline, Trigonometric
 
 EXPANSIONS: Registry[Expansion] = Registry(
@@ -34,7 +35,9 @@ EXPANSIONS: Registry[Expansion] = Registry(
         "random_layer": "convexlearn.expansions.random:RandomLayer",
         "random_fourier": "convexlearn.expansions.random:RandomFourier",
         "nystroem": "convexlearn.expansions.local:Nystroem",
-        "one_hot": "convexlearn.expansions.text:OneHot",
+        "one_hot": "convexlearn.expansions.readings:OneHot",
+        "log": "convexlearn.expansions.readings:Log",
+        "bins": "convexlearn.expansions.readings:Bins",
         "text": "convexlearn.expansions.text:Text",
         "token": "convexlearn.expansions.items:Token",
         "window": "convexlearn.expansions.items:Window",

@@ -98,8 +98,8 @@ class Expansion(Component):
     takes_text: ClassVar[bool] = False
     # Whether indicators among its inputs are among its features too.
     keeps_levels: ClassVar[bool] = False
-    # Whether it only asks for its columns to be read as categories.
-    is_one_hot: ClassVar[bool] = False
+    # Whether it only asks for its columns to be read in another way, such as categories.
+    is_reading: ClassVar[bool] = False
     # Whether it only passes on its inputs, from each row and from the row's neighbours.
     only_shifts: ClassVar[bool] = False
     # Whether its features are monomials of its inputs.

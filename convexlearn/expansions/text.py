@@ -1,4 +1,4 @@
-"""Features of categories and of free text."""
+"""Features of free text."""
 
 import re
 import unicodedata
@@ -11,27 +11,10 @@ from pydantic import Field, TypeAdapter, WrapValidator
 from convexlearn.arrays import Array, SparseMatrix, row_squares, side_by_side
 from convexlearn.components.values import Count, invalid
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Counting, Expansion, Feature, FitContext, State, TermCounts
+from convexlearn.expansions.base import Counting, Feature, FitContext, State, TermCounts
 from convexlearn.kernels.base import count_matrix
 
 _Length = Annotated[Count, Field(ge=1, le=20)]
-
-
-class OneHot(Expansion):
-    """An indicator for each value, as with `categorical: true`."""
-
-    type: Literal["one_hot"] = "one_hot"
-    is_one_hot = True
-
-    # Its inputs arrive as indicators already.
-    def fit(self, X: Any, context: FitContext) -> State:
-        return {}
-
-    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
-        return inputs
-
-    def apply(self, X: Any, state: State) -> Array | SparseMatrix:
-        return X
 
 
 def _lengths(given: Any, _: Any) -> Any:

@@ -5,6 +5,7 @@ import re
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
+from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.kernels.combined import MultipleKernel
 
@@ -67,6 +68,8 @@ def _notation(task: CompiledTask) -> list[str]:
         score += " + b"
     if task.training.offset:
         score += " + offset"
+    if task.spec.data.exposure:
+        score += f" + log({task.spec.data.exposure})"
     names = [each.name for each in task.training.targets]
     if len(names) > _MOST_TARGETS:
         names[_MOST_TARGETS:] = ["…"]
@@ -90,6 +93,11 @@ def _notation(task: CompiledTask) -> list[str]:
     if kernel := task.kernel or task.spec.kernel:
         notes.append(f"x is mapped so that inner products are {kernel.formula()}")
     for part in task.features.parts:
+        encoder = part if isinstance(part, Columns) else part.inputs
+        if encoder.logs:
+            notes.append(f"{listing([*encoder.logs], most=4)} in logarithms")
+        for column, bands in encoder.bands.items():
+            notes.append(f"{column!r} cut into {len(bands.names):,} bands")
         if isinstance(part, Expanded):
             steps = " then ".join(step.type for step in part.steps)
             notes.append(f"{listing(part.columns, most=4)} expanded by {steps}")

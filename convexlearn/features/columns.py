@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from convexlearn.data.labels import KnownLevels
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
+from convexlearn.features.date_checks import check_dates
 from convexlearn.features.gaps import (
     MissingPolicy,
     centres,
@@ -30,8 +31,9 @@ from convexlearn.features.gaps import (
     without_level,
 )
 
-# The end of the year 9999. A larger number is no count of days since 1970.
-_LAST_DAY = 2_932_896
+if TYPE_CHECKING:
+    from convexlearn.data.bands import Bands
+
 _NO_GAPS = np.zeros(0, np.intp), np.zeros(0, np.intp)
 UNSEEN = "not seen in training"
 
@@ -53,6 +55,9 @@ class ColumnSettings:
     compared: frozenset[str] = frozenset()
     # Whether the rows are one fold's, which may lack the reference level.
     is_fold: bool = False
+    # The numeric columns that are read as bands, and those read as logarithms, with their shifts.
+    bands: Mapping[str, Bands] = field(default_factory=dict)
+    logs: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def states_kind(self) -> bool:
@@ -61,7 +66,7 @@ class ColumnSettings:
 
     def is_category(self, table: Table, column: str) -> bool:
         """Return whether one of its columns gets a feature for each level."""
-        if self.categorical:
+        if self.categorical or column in self.bands:
             return True
         return not table.is_numeric(column) if self.numeric else table.is_categorical(column)
 
@@ -91,6 +96,23 @@ class Columns:
     absent: dict[str, list[tuple[Label, int]]] = field(default_factory=dict)
     # For levels that have an order, their positions from first to last. Only fitting needs it.
     orders: dict[str, Indices] = field(default_factory=dict, compare=False)
+    # Numeric columns whose levels are these bands.
+    bands: dict[str, Bands] = field(default_factory=dict)
+    # Numeric columns whose feature is a logarithm, each with what is added to it first.
+    logs: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def are_as_given(self) -> bool:
+        """Whether its features are the columns themselves."""
+        return not (self.has_indicators or self.logs)
+
+    def number_name(self, column: str) -> str:
+        """Return the name of a numeric column's feature."""
+        if column not in self.logs:
+            return column
+        from convexlearn.features.readings import log_name
+
+        return log_name(column, self.logs[column])
 
     @property
     def has_indicators(self) -> bool:
@@ -142,14 +164,14 @@ class Columns:
                 names = (f"{column}={label_text(level)}" for level in self._kept(column))
                 features += [Feature(name, sources, True) for name in names]
             else:
-                features.append(Feature(column, sources))
+                features.append(Feature(self.number_name(column), sources))
             if column in self.flagged:
                 features.append(Feature(f"missing({column})", sources, True))
         return features
 
     @cached_property
     def names(self) -> list[str]:
-        return [each.name for each in self.features] if self.has_indicators else self.columns
+        return self.columns if self.are_as_given else [each.name for each in self.features]
 
     def matrix(self, table: Table) -> Array | SparseMatrix:
         """Return the features of these rows, in the columns' own units."""
@@ -164,8 +186,16 @@ class Columns:
             return np.zeros((table.n_rows, 0))
         with offering_policies():
             numbers, (gap_rows, gap_columns) = self._numbers(table, as_stored)
+            if self.logs:
+                from convexlearn.features.readings import with_logarithms
+
+                names = [self.columns[k] for k in self._numeric]
+                numbers = with_logarithms(table, names, numbers, self.logs)
             if not self.has_indicators:
                 return numbers
+            if self.bands:
+                self._check_banded_dates(table)
+                table = banded(table, self.bands)
             coded = [k for k, c in enumerate(self.columns) if c in self.levels or c in self.flagged]
             codes = np.zeros((len(coded), table.n_rows), np.uint32)
             categories = np.full(self._starts[-1], -1)
@@ -187,7 +217,7 @@ class Columns:
         names = [self.columns[k] for k in self._numeric] if self.levels else self.columns
         if not names:
             return np.zeros((table.n_rows, 0)), _NO_GAPS
-        self._check_dates(table, names)
+        check_dates(table, names, self.dates)
         numbers = table.matrix(names, as_stored, bool(self.fills), self.dates)
         if not self.fills:
             return numbers, _NO_GAPS
@@ -203,28 +233,9 @@ class Columns:
                 _warn_of_filling(table, names[j], rows[columns == j], "mean")
         return filled(numbers, values), (rows, self._numeric[columns])
 
-    def _check_dates(self, table: Table, names: list[str]) -> None:
-        """Refuse a column that holds dates where training had numbers, or the reverse."""
-        with_dates = table.dates(names)
-        if new := [column for column in with_dates if column not in self.dates]:
-            raise DataError(
-                f"{table.source}: column {new[0]!r} holds dates, but held numbers in training. "
-                "Write numbers, or in a workbook format its cells as numbers."
-            )
-        for column in self.dates:
-            if column in with_dates or table.missing(column).all():
-                continue
-            numbers = table.take(np.flatnonzero(~table.missing(column))).numbers(column)
-            if table.form is not None or np.abs(numbers).max() > _LAST_DAY:
-                raise DataError(
-                    f"{table.source}: column {column!r} held dates in training, but holds numbers "
-                    f"such as {numbers[0]:.15g}, which programs count in different ways. Write "
-                    "dates, as in 2024-03-04."
-                )
-            table.warn(
-                f"{table.source}: column {column!r} held dates in training, so its numbers are "
-                "taken as days since 1970-01-01."
-            )
+    def _check_banded_dates(self, table: Table) -> None:
+        names = list(filter(table.is_numeric, self.bands))
+        check_dates(table, names, [name for name in names if self.bands[name].are_dates])
 
     def _codes(self, table: Table, k: int) -> Codes:
         """Return each row's code in column k: one more than its indicator's position, or zero."""
@@ -334,21 +345,23 @@ def fit_columns(
 ) -> tuple[Columns, Array | SparseMatrix | CodedMatrix]:
     """Fit the columns, and return them with what they `read` from the training rows."""
     policies = policies_of(sources)
+    bands, logs = readings_of(sources)
+    in_bands = banded(table, bands)
     with offering_policies():
         levels = {
-            column: _levels_of(table, source, column, column in policies)
+            column: _levels_of(in_bands, source, column, column in policies)
             for source in sources
-            if source.categorical or not table.is_in_one_array(source.columns)
+            if source.categorical or source.bands or not table.is_in_one_array(source.columns)
             for column in source.columns
             if source.is_category(table, column)
         }
     columns = list(chain.from_iterable(source.columns for source in sources))
     dates = table.dates([c for c in columns if c not in levels] if levels else columns)
-    fitted = Columns(columns, levels, dates=dates)
+    fitted = Columns(columns, levels, dates=dates, bands=bands, logs=logs)
     if policies:
-        fills, n_gaps = _fills(fitted, table, policies, weight)
+        fills, n_gaps = _fills(fitted, in_bands, policies, weight)
         fitted = with_fills(fitted, table, policies, fills, n_gaps)
-    fitted = arranged(fitted, table, sources, has_baseline)
+    fitted = arranged(fitted, in_bands, sources, has_baseline)
     matrix = fitted.read(table, as_stored)
     moments = partial(_moments_of_numbers, matrix, weight)
     return with_moments(fitted, sources, moments, centred), matrix
@@ -386,7 +399,7 @@ def arranged(
             if column in fills:
                 fills[column] = order.tolist().index(fills[column])
             order = np.arange(len(order))
-            if column in source.compared:
+            if column in source.compared or column in source.bands:
                 absent[column] = absent_levels(table, column, levels[column], source.levels)
         if order is not None:
             orders[column] = order
@@ -404,6 +417,17 @@ def arranged(
         absent={column: neighbours for column, neighbours in absent.items() if neighbours},
         orders=orders,
     )
+
+
+def readings_of(sources: Sequence[ColumnSettings]) -> tuple[dict[str, Bands], dict[str, float]]:
+    """Return the bands of the columns that have some, and the shifts of those in logarithms."""
+    bands = {column: each for source in sources for column, each in source.bands.items()}
+    return bands, {column: shift for source in sources for column, shift in source.logs.items()}
+
+
+def banded(table: Table, bands: Mapping[str, Bands]) -> Table:
+    """Return the table with these numeric columns as the categories of their bands."""
+    return table.reread({name: each.column_of for name, each in bands.items()}) if bands else table
 
 
 def policies_of(sources: Sequence[ColumnSettings]) -> dict[str, MissingPolicy]:

@@ -44,7 +44,7 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
         degree = 1
     elif table.is_numeric(column):
         values = np.unique(table.take(np.flatnonzero(~table.missing(column))).numbers(column))
-        points, degree = _points(values, [_pieces(part, column) for part in parts])
+        points, degree = _points(values, _all_pieces(parts, column))
     else:
         raise SpecError(f"{column!r} is free text, which has no order. Remove this constraint.")
     if not len(points):
@@ -79,7 +79,7 @@ def _bernstein_steps(degree: int) -> Array:
 def monotonicity_note(features: Features, column: str) -> str | None:
     """Return a note on how those conditions differ from a rising curve, or None if they do not."""
     column = features.spelling(column)
-    pieces = [_pieces(part, column) for part in features.parts if column in part.columns]
+    pieces = _all_pieces([part for part in features.parts if column in part.columns], column)
     degrees = [np.inf if each is None else each.degree for each in pieces]
     if max(degrees) <= (1 if 0 in degrees else 2):
         return None
@@ -104,11 +104,20 @@ def _ordered_levels(parts: list[FeaturePart], column: str) -> list[Label]:
     return levels
 
 
+def _all_pieces(parts: list[FeaturePart], column: str) -> list[Pieces | None]:
+    """Return the pieces of each part. A logarithm alone rises where a straight line does."""
+    if len(parts) == 1 and isinstance(parts[0], Columns) and column in parts[0].logs:
+        return [Pieces(np.zeros(0), 1)]
+    return [_pieces(part, column) for part in parts]
+
+
 def _pieces(part: FeaturePart, column: str) -> Pieces | None:
     """Return the polynomial pieces of a part's curve, in the column's own units, if it has any."""
     encoder = _encoder(part)
     if column in encoder.levels:
         return Pieces(np.zeros(0), 0)
+    if column in encoder.logs:
+        return None
     if isinstance(part, Columns):
         return Pieces(np.zeros(0), 1)
     index = encoder.names.index(column)
@@ -146,12 +155,19 @@ def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
     return np.linspace(ends[:-1], ends[1:], degree + 1).T.ravel(), degree
 
 
+def _some_value(encoder: Columns, column: str) -> Label:
+    """Return a value that the column may have."""
+    if levels := encoder.levels.get(column):
+        return levels[0]
+    return 1.0 + abs(2 * encoder.logs[column]) if column in encoder.logs else 0.0
+
+
 def _curve(part: FeaturePart, column: str, points: Array | list[Label]) -> SparseMatrix:
     """Return the part's features of this column at these values of it."""
     from scipy import sparse
 
     encoder = _encoder(part)
-    filler = {c: [(encoder.levels.get(c) or [0.0])[0]] * len(points) for c in encoder.columns}
+    filler = {c: [_some_value(encoder, c)] * len(points) for c in encoder.columns}
     matrix = written_out(part.matrix(as_table(filler | {column: points})))
     of_column = [j for j, each in enumerate(part.features) if column in each.sources]
     return sparse.csr_array(matrix[:, of_column])

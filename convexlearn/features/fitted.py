@@ -188,7 +188,7 @@ class Features:
     @cached_property
     def are_columns(self) -> bool:
         """Whether every feature is a column of its own."""
-        return all(isinstance(part, Columns) and not part.has_indicators for part in self.parts)
+        return all(isinstance(part, Columns) and part.are_as_given for part in self.parts)
 
     @cached_property
     def level_encoders(self) -> dict[str, Columns]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.data import Label, Table, label_text
-from convexlearn.data.labels import magnitude_of, match_levels
+from convexlearn.data.intervals import as_intervals
+from convexlearn.data.labels import magnitude_of, match_levels, match_or_place
 from convexlearn.errors import DataError, SpecError, listing, suggest
 
 
@@ -15,11 +16,15 @@ def stated_order(
 ) -> Indices | None:
     """Return the levels' positions in the order that is `listed`, or else in their frame's.
 
-    The result is None if neither states an order. A listed level need not occur.
+    Intervals state their own order. The result is None if nothing states one. A listed level need
+    not occur.
     """
     order = listed or table.declared_order(column)
     if order is None:
-        return None
+        intervals = as_intervals(levels)
+        return (
+            np.array(sorted(range(len(levels)), key=intervals.__getitem__)) if intervals else None
+        )
     ranks = match_levels(levels, order, bool(table.meanings.merge_levels))
     if unlisted := [levels[j] for j in np.flatnonzero(ranks < 0)]:
         if listed is None:
@@ -39,6 +44,8 @@ def absent_levels(
     With it comes the position of the nearest of them before it, or else of the first.
     """
     order = listed or table.declared_order(column) or ()
+    if not order:
+        return []
     ranks = match_levels(levels, order, bool(table.meanings.merge_levels))
     absent = np.setdiff1d(np.arange(len(order)), ranks)
     before = np.maximum(np.searchsorted(ranks, absent) - 1, 0)
@@ -61,7 +68,7 @@ def reference_among(
     """Return the position of the reference level, which is the first unless one is `named`."""
     if named is None:
         return 0
-    position = int(match_levels([named], levels, bool(table.meanings.merge_levels))[0])
+    position = int(match_or_place([named], levels, bool(table.meanings.merge_levels))[0])
     if position < 0 and not is_fold:
         raise DataError(
             f"{table.source}: no training row of column {column!r} has the `reference` {named!r}. "

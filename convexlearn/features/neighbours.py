@@ -59,11 +59,15 @@ class _Chains:
         self._features = features
         self._encoders: dict[str, Columns] = {}
         self._splines: dict[int, _SplineBasis] = {}
+        # The features of plain numbers, though another block may cut their columns into bands.
+        self._numbers: set[int] = set()
         for part, span in zip(features.parts, features.spans, strict=True):
             encoder = part.inputs if isinstance(part, Expanded) else part
             self._encoders = dict.fromkeys(encoder.levels, encoder) | self._encoders
             if isinstance(part, Expanded):
                 self._splines |= _spline_bases(part, span.start)
+            elif not part.levels:
+                self._numbers.update(range(span.start, span.stop))
         self._levels = {
             position: column
             for column, positions in features.level_positions.items()
@@ -81,6 +85,8 @@ class _Chains:
         sources = self._features.sources[position]
         if position in self._levels:
             self.add(("levels", *sources), position)
+        elif position in self._numbers:
+            self.add(("products",), position)
         elif position in self._splines:
             self.add(("spline", self._splines[position].start), position)
         else:
@@ -95,6 +101,8 @@ class _Chains:
             elif feature.is_level:
                 # A gap is no neighbour of any value.
                 continue
+            elif position in self._numbers:
+                self.add_named(position)
             elif category := next(filter(self._encoders.__contains__, feature.sources), None):
                 raise SpecError(
                     f"{feature.name!r} is made from the levels of {category!r}, and has no "

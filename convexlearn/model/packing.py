@@ -1,5 +1,7 @@
 """Plain data for the model file's header, with its arrays set aside by name. Also the features."""
 
+from dataclasses import asdict
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -7,6 +9,7 @@ from pydantic import Field, FiniteFloat, TypeAdapter
 
 from convexlearn.arrays import Array
 from convexlearn.data import Label
+from convexlearn.data.bands import Bands
 from convexlearn.data.date_spellings import DateOrder
 from convexlearn.errors import ModelFileError
 from convexlearn.expansions.base import Expansion
@@ -108,6 +111,8 @@ def columns_state(columns: Columns) -> dict[str, Any]:
         "dates": list(columns.dates.items()),
         "flagged": sorted(columns.flagged),
         "dropping": sorted(columns.dropping),
+        "bands": [[name, asdict(bands)] for name, bands in columns.bands.items()],
+        "logs": list(columns.logs.items()),
     }
 
 
@@ -155,7 +160,10 @@ def _columns_from(state: dict[str, Any]) -> Columns:
         dict(checked(list[tuple[str, DateOrder | None]], state.get("dates", []))),
         dict(checked(list[tuple[str, int]], state.get("references", []))),
         dict(checked(list[tuple[str, list[tuple[Label, int]]]], state.get("absent", []))),
+        bands=dict(checked(list[tuple[str, Bands]], state.get("bands", []))),
+        logs=dict(checked(list[tuple[str, FiniteFloat]], state.get("logs", []))),
     )
+    _check_readings(columns)
     _check_level_positions(columns)
     _check_fills(columns)
     for scales in (columns.deviations, columns.means):
@@ -169,6 +177,15 @@ def _check_level_positions(columns: Columns) -> None:
     for name, position in [*columns.references.items(), *neighbours]:
         if not 0 <= position < len(columns.levels.get(name, ())):
             raise ValueError("a reference or a neighbour is no level")
+
+
+def _check_readings(columns: Columns) -> None:
+    if not columns.logs.keys() <= set(columns.columns) - columns.levels.keys():
+        raise ValueError("a logarithm is of no numeric column")
+    for name, bands in columns.bands.items():
+        rise = all(low < high for low, high in pairwise([-np.inf, *bands.edges, np.inf]))
+        if not rise or name not in columns.levels or not {*columns.levels[name]} <= {*bands.names}:
+            raise ValueError("the bands do not match the levels")
 
 
 def _check_fills(columns: Columns) -> None:

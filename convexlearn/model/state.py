@@ -21,7 +21,7 @@ from convexlearn.model.scoring import Inputs
 from convexlearn.spec.arrangement import arranged, groups_in
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
-from convexlearn.spec.tables import open_table, role
+from convexlearn.spec.tables import exposure_in, open_table, role, total_offset
 
 # A prediction holds each score, and two more numbers on the way to its probability.
 _BYTES_PER_SCORE = 24.0
@@ -109,11 +109,11 @@ class ModelState:
         return arranged(self.spec, table, groups_in(self.spec, table, groups))
 
     def offsets(self, table: Table, offset: Any = None) -> Entrywise:
-        """Return the rows' offsets: those that are given, or else the spec's column."""
+        """Return the rows' offsets: those given or else the spec's column, plus log exposures."""
         column = role(table, offset, self.spec.data.offset, "offset")
         if column is None and self.has_offset:
             raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
-        return 0.0 if column is None else column.numbers()
+        return total_offset(column, exposure_in(self.spec, table))
 
     def inputs(self, table: Table) -> Inputs:
         return self.predictor.inputs(table)

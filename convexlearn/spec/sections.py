@@ -52,13 +52,14 @@ class Data(Section):
     """Where the rows come from. Paths are relative to the spec file. `missing` says what becomes
     of gaps in features, and `missing_values` are more spellings of a gap. `merge_levels` makes one
     level of texts that differ only in case, width, spacing or a final full stop. `keep_totals` also
-    fits rows that sum up others."""
+    fits rows that sum up others. The logarithm of `exposure` is added to any `offset`."""
 
     train: FilePath | None = None
     test: FilePath | None = None
     holdout: Fraction | None = None
     weight: Name | None = None
     offset: Name | None = None
+    exposure: Name | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
@@ -105,6 +106,12 @@ class Block(Section):
     def _has_one_type(self) -> "Block":
         if self.numeric and self.is_categorical:
             raise invalid("These columns are categories, so they cannot be numeric.", "numeric")
+        if self.reading is not None and self.reading.type != "one_hot":
+            message = f"`{self.reading.type}` takes numbers, not categories. Remove this key."
+            if self.categorical:
+                raise invalid(message, "categorical")
+            if self.levels:
+                raise invalid(message, "levels")
         return self
 
     @model_validator(mode="after")
@@ -121,7 +128,7 @@ class Block(Section):
     def _steps_are_in_order(self) -> "Block":
         steps = self.expand or []
         for index, step in enumerate(steps):
-            if index and (step.takes_text or step.is_one_hot):
+            if index and (step.takes_text or step.is_reading):
                 raise invalid(
                     f"This `{step.type}` reads the columns themselves. Put it first.",
                     "expand",
@@ -134,11 +141,21 @@ class Block(Section):
     @property
     def is_categorical(self) -> bool:
         """Whether the columns are read as categories, whatever they hold."""
-        return self.categorical or any(step.is_one_hot for step in self.expand or ())
+        return self.categorical or (self.reading is not None and self.reading.type == "one_hot")
+
+    @property
+    def reading(self) -> Expansion | None:
+        """The first expansion, if it only says how the columns are read."""
+        return self.expand[0] if self.expand and self.expand[0].is_reading else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its features are its columns as they are, or their levels."""
+        return all(step.type == "one_hot" for step in self.expand or ())
 
     def steps(self) -> list[Expansion]:
-        """Return the expansions to apply in turn, without `one_hot`, which reading does."""
-        return [step for step in self.expand or () if not step.is_one_hot]
+        """Return the expansions to apply in turn, without any that reading carries out."""
+        return [step for step in self.expand or () if not step.is_reading]
 
     @classmethod
     def spell_out(cls, given: Any) -> Any:

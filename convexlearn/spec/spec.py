@@ -147,6 +147,18 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
+    def _suits_its_exposure(self) -> Spec:
+        if self.data.exposure is None:
+            return self
+        if self.outputs.latent is not None or self.has_oracle:
+            message = "An exposure has no meaning for these outputs. Remove it."
+            raise invalid(message, "data", "exposure")
+        from convexlearn.spec.exposure import check_exposure
+
+        check_exposure(self.loss)
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_uncertainty(self) -> Spec:
         if self.uncertainty is not None:
             self.uncertainty.check(self)

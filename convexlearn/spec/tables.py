@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.components.values import listed
 from convexlearn.data import Label, Levels, Table, as_column, as_columns, as_table
 from convexlearn.data.memory import objects_table
@@ -183,6 +183,33 @@ def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:
         name = named if given is None else given
         return None if name is None else Role(table, table.find(name))
     return Role(_beside(table, as_column(given, what), what), what)
+
+
+def exposure_in(spec: Spec, table: Table) -> Role | None:
+    """Return the column that the spec names as the exposure, if it names one."""
+    name = spec.data.exposure
+    if name is None:
+        return None
+    try:
+        return Role(table, table.find(name))
+    except DataError as error:
+        remedy = "It is the model's exposure: a column of ones gives rates."
+        raise DataError(f"{error} {remedy}") from None
+
+
+def total_offset(offset: Role | None, exposure: Role | None) -> Entrywise:
+    """Return each row's offset plus the logarithm of its exposure, where there are any."""
+    total = 0.0 if offset is None else offset.numbers()
+    if exposure is None:
+        return total
+    amounts = exposure.numbers()
+    if amounts.min() <= 0:
+        row = int(np.argmax(amounts <= 0))
+        raise exposure.fault(
+            row,
+            f"the exposure is {amounts[row]:g}, and must be positive. Correct or remove the row.",
+        )
+    return total + np.log(amounts)
 
 
 def roles(

@@ -112,6 +112,8 @@ def _in_roles(model: ModelState, task: CompiledTask) -> Iterator[str]:
     )
     if not is_same_offset:
         yield "`data.offset`"
+    if model.spec.data.exposure != task.spec.data.exposure:
+        yield "`data.exposure`"
     if task.spec.has_groups and not _is_same_role(
         task,
         model.spec.outputs.group,

@@ -24,7 +24,7 @@ TEXTS = ["Free entry, free prize!", "see you at 5", "", "you WIN a prize", "née
 NUMERIC = [
     {"type": name, **({"period": 3} if name == "trigonometric" else {})}
     for name in EXPANSIONS
-    if name not in ("text", "weak_learner", "one_hot", "token", "window")
+    if name not in ("text", "weak_learner", "one_hot", "log", "token", "window")
 ]
 
 

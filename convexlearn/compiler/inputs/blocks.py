@@ -55,7 +55,7 @@ def _columns(spec: Spec, examples: Dataset, blocks: list[Block]) -> list[list[st
         takes_the_rest = len(blocks) == 1 and block.columns is None
         if takes_the_rest and table.has_distinct_names and targets.isdisjoint(named[0]):
             break
-        seen = set[str]() if block.steps() else plain
+        seen = plain if block.is_plain else set[str]()
         for name in named[index]:
             if name in seen:
                 table.find(name)  # Raises if it is the data that holds the name twice.
@@ -95,7 +95,7 @@ def _assign_to_kernel(
             name
             for block, names in zip(blocks, columns, strict=True)
             for name in names
-            if not block.steps() and name not in wanted and not table.is_numeric(name)
+            if block.is_plain and name not in wanted and not table.is_numeric(name)
         ]
         if leaf.columns is None and len(names) != 1:
             cause = f"{listing(names)} are all text" if names else "no feature is text"
@@ -111,7 +111,7 @@ def _assign_to_kernel(
     texts = [name for leaf in kernel.leaves() if leaf.takes_text for name in leaf.columns or ()]
     takes_all = not all(leaf.columns for leaf in numeric) or not all(map(table.has, asked))
     for block, names in zip(blocks, columns, strict=True):
-        read_as_text = set() if block.steps() else set(texts) - wanted
+        read_as_text = set(texts) - wanted if block.is_plain else set()
         unused = [] if takes_all else [n for n in names if n not in wanted | read_as_text]
         if unused and block.columns is not None:
             table.warn(f"No kernel names the features {listing(unused)}, so they are unused.")

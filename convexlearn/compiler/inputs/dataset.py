@@ -9,7 +9,7 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.data import Table
 from convexlearn.data.options import Dialect
-from convexlearn.spec.tables import Role
+from convexlearn.spec.tables import Role, total_offset
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Dataset:
     is_fold: bool = False
     # For a survival outcome, the columns of the `event` and of any `start` and `strata`.
     follow_up: Mapping[str, Role] = field(default_factory=dict)
+    # The column whose logarithm is added to the offset.
+    exposure: Role | None = None
 
     def with_unlabelled(self) -> "tuple[Dataset, Mask]":
         """Return these rows and any unlabelled ones in the data's order, and which are labelled."""
@@ -59,7 +61,8 @@ class Dataset:
         return np.arange(float(self.table.n_rows)) if self.by is None else self.by.moments()
 
     def offsets(self) -> Entrywise:
-        return 0.0 if self.offset is None else self.offset.numbers()
+        """Return what is added to each row's score: its offset, and its log exposure."""
+        return total_offset(self.offset, self.exposure)
 
     def dialect(self, features: Sequence[str]) -> Dialect | None:
         """Return how their file is written, for these columns and those that have a role."""
@@ -73,6 +76,7 @@ class Dataset:
             targets=[target.take(rows) for target in self.targets],
             weight=self.weight[rows],
             offset=self.offset and self.offset.take(rows),
+            exposure=self.exposure and self.exposure.take(rows),
             groups=self.groups and self.groups.take(rows),
             key=self.key and self.key.take(rows),
             by=self.by and self.by.take(rows),

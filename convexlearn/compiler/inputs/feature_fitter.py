@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from convexlearn.spec.kept import kept
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, error_context, error_in
 
-_CURVES = ("spline", "trigonometric")
+_CURVES = ("spline", "trigonometric", "log", "bins")
 
 
 class FittedFeatures(NamedTuple):
@@ -105,6 +106,12 @@ class FeatureFitter:
         stored = (X.data[X.indptr[j] : X.indptr[j + 1]] for j in chosen)
         return [np.append(each, 0.0) if len(each) < X.shape[0] else each for each in stored]
 
+    def distribution(self, column: str, levels: Array) -> tuple[Array, Array]:
+        """Return sorted values and weights that have a column's quantiles at these levels."""
+        from convexlearn.features.readings import distribution_in
+
+        return distribution_in(self.examples.table, column, self.examples.weight)
+
     def has_baseline(self, column: str) -> bool:
         return self.baselines.leaves_out([column], sums_to_one=True)
 
@@ -174,10 +181,14 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedF
             plain.clear()
 
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
-        if not block.steps():
-            settings = _settings_of(spec, examples, block, names)
+        if block.is_plain:
             if names:
-                plain.append(settings)
+                plain.append(_settings_of(fitter, block, names))
+        elif names and not block.steps():
+            # Its columns may be plain in another block, so it is a part of its own.
+            add_plain()
+            with error_context(spec, "features", index, "expand"):
+                add(*fitter.plain([_settings_of(fitter, block, names)], False))
         elif names:
             add_plain()
             with (
@@ -205,14 +216,18 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedF
     return FittedFeatures(features, matrix, kernel, learner)
 
 
-def _settings_of(spec: Spec, examples: Dataset, block: Block, names: list[str]) -> ColumnSettings:
+def _settings_of(fitter: FeatureFitter, block: Block, names: list[str]) -> ColumnSettings:
     """Return how a block asks for its columns to be treated."""
+    spec = fitter.spec
+    examples = fitter.examples
     # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
-    is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
+    is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.expand or ())
     numeric = True if is_curve and block.numeric is None else block.numeric
     policy = policy_of(spec, block)
     settings = ColumnSettings(names, block.standardize, block.is_categorical, policy, numeric)
     settings = replace(settings, compared=compared_columns(spec, names), is_fold=examples.is_fold)
+    if block.reading is not None and not block.is_categorical:
+        return _with_reading(fitter, block, replace(settings, reference=block.reference))
     if block.levels is None and block.reference is None:
         return settings
     # These keys are meant for the block's categories, and if it has none for all its columns.
@@ -224,6 +239,26 @@ def _settings_of(spec: Spec, examples: Dataset, block: Block, names: list[str]) 
     return replace(
         settings, categorical=categorical, levels=block.levels, reference=block.reference
     )
+
+
+def _with_reading(fitter: FeatureFitter, block: Block, settings: ColumnSettings) -> ColumnSettings:
+    """Return the settings with the block's numbers as logarithms or bands. Categories stay."""
+    from convexlearn.expansions.readings import Bins, Log
+    from convexlearn.features.readings import fit_bands
+
+    table = fitter.examples.table
+    reading = block.reading
+    assert isinstance(reading, Log | Bins)
+    categories = [name for name in settings.columns if settings.is_category(table, name)]
+    if categories and block.columns is not None:
+        raise SpecError(
+            f"`{reading.type}` takes numbers, and the column {categories[0]!r} is a category. "
+            "Convert it to numbers, or give it a block of its own."
+        )
+    numeric = list(filterfalse(set(categories).__contains__, settings.columns))
+    if isinstance(reading, Log):
+        return replace(settings, logs=dict.fromkeys(numeric, reading.shift))
+    return replace(settings, bands=fit_bands(table, numeric, reading, fitter.distribution))
 
 
 @contextmanager
@@ -250,7 +285,7 @@ def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
     Those that select features prefer it.
     """
     is_linear = spec.kernel is None and not spec.has_oracle and spec.outputs.task is None
-    is_plain = not any(block.steps() for block in blocks)
+    is_plain = all(block.is_plain for block in blocks)
     return is_linear and is_plain and why_no_representer(spec) is not None
 
 
@@ -265,7 +300,7 @@ def _fit_block(
         part = Expanded(Columns(names), index, steps, [])
         X = fitter.texts(part)
     else:
-        settings = _settings_of(spec, examples, block, names)
+        settings = _settings_of(fitter, block, names)
         if reads_own_units(steps):
             settings = replace(settings, standardize=False)
         only_shifts = all(step.only_shifts for step in steps)

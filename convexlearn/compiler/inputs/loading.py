@@ -20,7 +20,7 @@ from convexlearn.model.schema import Kind
 from convexlearn.spec.arrangement import arranged, groups_in, placing_columns, whole_examples
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, error_in, is_tuned, path_in
-from convexlearn.spec.tables import Role, open_table, role, roles
+from convexlearn.spec.tables import Role, exposure_in, open_table, role, roles
 
 
 def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:
@@ -256,7 +256,15 @@ def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool =
         rows = np.flatnonzero(weights)
         weights[rows] = _weights(spec, weight.take(rows) if len(summaries) else weight)
     examples = Dataset(
-        table, targets, weights, offset, groups, key, frozenset(taken), follow_up=follow_up
+        table,
+        targets,
+        weights,
+        offset,
+        groups,
+        key,
+        frozenset(taken),
+        follow_up=follow_up,
+        exposure=exposure_in(spec, table),
     )
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
     if not targets or (outputs.transductive and is_training):
@@ -302,7 +310,7 @@ def _targets(spec: Spec, table: Table, given: FitArguments, names: str | list[st
 def _columns_with_roles(spec: Spec, table: Table, assigned: Sequence[Role | None]) -> set[str]:
     """Return the table's columns that are among `assigned`, or that the spec gives a role."""
     named = [*(listed(spec.outputs.target) or ()), spec.data.weight, spec.data.offset]
-    named += [spec.outputs.event, spec.outputs.start, spec.outputs.strata]
+    named += [spec.data.exposure, spec.outputs.event, spec.outputs.start, spec.outputs.strata]
     named += placing_columns(spec).values()
     if spec.structure == "custom":
         named.append("X")

@@ -246,6 +246,7 @@ def _used_columns(spec: Spec, table: Table) -> list[str]:
     named = [name for block in spec.features for name in block.columns or ()]
     named += [*(listed(spec.outputs.target) or table.targets), *placing_columns(spec).values()]
     named += filter(None, [spec.data.weight, spec.data.offset, spec.outputs.group or SENTENCE])
+    named += filter(None, [spec.data.exposure])
     wanted = set(map(folded, named))
     return [name for name in table.names if table.positional or folded(name) in wanted]
 

@@ -15,6 +15,7 @@ from convexlearn.arrays import Array, SparseMatrix, dense
 from convexlearn.coded_matrix import written_out
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.feature_fitter import FeatureFitter
+from convexlearn.data.bands import Bands
 from convexlearn.data.places import Places
 from convexlearn.distributed.cluster.tasks import gather, submit_each
 from convexlearn.distributed.rows.encoded import EncodedPartition
@@ -31,10 +32,12 @@ from convexlearn.features.columns import (
     Columns,
     ColumnSettings,
     arranged,
+    banded,
     moments_of,
     named_levels,
     offering_policies,
     policies_of,
+    readings_of,
     with_fills,
     with_moments,
 )
@@ -132,6 +135,10 @@ class DistributedFeatureFitter(FeatureFitter):
         sketches = self._dataset.map(_coarse_sketches, read_columns, _SKETCH_SIZE)
         return [quantiles.pooled(of_column).values for of_column in zip(*sketches, strict=True)]
 
+    def distribution(self, column: str, levels: Array) -> tuple[Array, Array]:
+        alone = Columns([column], dates=self.examples.table.dates([column]))
+        return self._quantiles(partial(_values_with_gaps, alone), levels)[0]
+
     def _fit_step(self, step: Expansion, block: Expanded, context: FitContext) -> State:
         """Return the state of the step that follows those which the block has fitted."""
         dataset = self._dataset
@@ -190,6 +197,7 @@ class DistributedFeatureFitter(FeatureFitter):
         """Fit the columns' levels and the values that fill their gaps, as `fit_columns` does."""
         table = self.examples.table
         policies = policies_of(sources)
+        bands, logs = readings_of(sources)
         columns = list(chain.from_iterable(source.columns for source in sources))
         categorical = [c for s in sources for c in s.columns if s.is_category(table, c)]
         numeric = list(filterfalse(set(categorical).__contains__, columns))
@@ -197,7 +205,9 @@ class DistributedFeatureFitter(FeatureFitter):
         fillable = Columns([column for column in numeric if column in policies], dates=dates)
         summaries = []
         if categorical or fillable.columns:
-            summaries = self._dataset.map(_summarise_columns, categorical, {*policies}, fillable)
+            summaries = self._dataset.map(
+                _summarise_columns, categorical, {*policies}, fillable, bands
+            )
         counted = {
             column: merge_level_counts([summary.levels[column] for summary in summaries])[0]
             for column in categorical
@@ -212,9 +222,10 @@ class DistributedFeatureFitter(FeatureFitter):
                 n_gaps[column] = table.n_rows - n_present
                 fills[column] = commonest(np.arange(len(levels)), weights) if levels else -1
         named = {column: named_levels(each.values) for column, each in counted.items()}
-        fitted = Columns(columns, named, dates=dates)
+        fitted = Columns(columns, named, dates=dates, bands=bands, logs=logs)
         if policies:
             fitted = with_fills(fitted, table, policies, fills, n_gaps)
+        table = banded(table, bands)
         return arranged(fitted, table, sources, lambda c: baselines and self.has_baseline(c))
 
     def _numeric_fills(
@@ -237,9 +248,13 @@ class DistributedFeatureFitter(FeatureFitter):
 
 
 def _summarise_columns(
-    examples: Dataset, categorical: list[str], may_have_gaps: set[str], fillable: Columns
+    examples: Dataset,
+    categorical: list[str],
+    may_have_gaps: set[str],
+    fillable: Columns,
+    bands: dict[str, Bands],
 ) -> _ColumnSummary:
-    table = examples.table
+    table = banded(examples.table, bands)
     weight = examples.weight
     levels = {}
     for column in categorical:
