@@ -5,14 +5,20 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
 from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
+from convexlearn.evaluation.parameters import parameter_counter
+from convexlearn.evaluation.sample_metrics import SampleMetrics, with_aic
 from convexlearn.model.deferred import MOST_WAITING_ROWS, deferred
-from convexlearn.model.metrics import measure
 from convexlearn.model.nuisance import Nuisance
+from convexlearn.model.null_model import Outcomes
+from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import ScoredRows, from_products
 from convexlearn.model.state import ModelState
+from convexlearn.spec.spec import Spec
 
 # For each sample, each metric by its name.
 Metrics: TypeAlias = dict[str, dict[str, float | None]]
@@ -25,6 +31,7 @@ def measured(task: Task, model: ModelState, products: Mapping[str, Array | None]
     """
     if task.distributed_rows is not None:
         metrics = {name: rows.metrics(model) for name, rows in task.distributed_rows.items()}
+        metrics["train"] = with_aic(metrics["train"], parameter_counter(task))
         return replace(model, result=replace(model.result, metrics=metrics))
     return with_metrics(task, model, scores_of(task, model, products))
 
@@ -55,6 +62,7 @@ def with_metrics(task: Task, model: ModelState, scores: Mapping[str, Array]) -> 
         if model.spec.structure is not None:
             # Decoding reads further columns, which may bring further warnings.
             warnings.extend(w for w in dataset.table.warnings if w not in warnings)
+    metrics["train"] = with_aic(metrics["train"], parameter_counter(task))
     return replace(model, result=replace(model.result, metrics=metrics, warnings=warnings))
 
 
@@ -68,14 +76,18 @@ def measurer(task: Task) -> Callable[[Mapping[str, Array], Callable[[], Nuisance
 
     They are `deferred` if the task `has_few_rows`.
     """
-    loss = task.spec.loss
-    schema = task.schema
-    # The targets may be the user's own array.
-    rows = {name: (each.y.copy(), each.weight) for name, each in task.samples.items()}
+    samples = {}
+    for name, rows in task.samples.items():
+        # The targets and the offsets may be the user's own arrays.
+        offset = rows.offset.copy() if isinstance(rows.offset, np.ndarray) else rows.offset
+        outcomes = Outcomes(rows.y.copy(), rows.weight, offset)
+        samples[name] = SampleMetrics(task.spec, task.schema, outcomes)
+    count_parameters = parameter_counter(task)
 
     def metrics(scores: Mapping[str, Array], nuisance: Callable[[], Nuisance | None]) -> Metrics:
         fitted = nuisance()
-        return {name: measure(loss, schema, scores[name], *rows[name], fitted) for name in rows}
+        found = {name: sample.of(scores[name], fitted) for name, sample in samples.items()}
+        return found | {"train": with_aic(found["train"], count_parameters)}
 
     if has_few_rows(task):
         return lambda scores, nuisance: deferred(partial(metrics, scores, nuisance))
@@ -86,7 +98,20 @@ def metrics_of(
     model: ModelState, dataset: Dataset, rows: EncodedRows, scores: Array, is_training: bool = False
 ) -> dict[str, float | None]:
     """Return the metrics of a model's scores for these rows."""
-    return model.predictor.measure(_scored(dataset, rows, scores, is_training))
+    if has_own_metrics(model.spec, model.schema):
+        return model.predictor.measure(_scored(dataset, rows, scores, is_training))
+    sample = SampleMetrics(model.spec, model.schema, outcomes_of(rows))
+    return sample.of(scores, model.predictor.nuisance)
+
+
+def has_own_metrics(spec: Spec, schema: OutputSchema) -> bool:
+    """Return whether the model's family measures it, as for structures, codes and clusters."""
+    return spec.structure is not None or schema.kind in ("codes", "clusters")
+
+
+def outcomes_of(rows: EncodedRows) -> Outcomes:
+    """Return the rows without their features."""
+    return Outcomes(rows.y, rows.weight, rows.offset)
 
 
 def charted_rows(task: Task, model: ModelState) -> ScoredRows:

@@ -3,6 +3,8 @@
 A metric is a function of a few sums over the rows, in which each row counts by its fraction of the
 total weight. The sums of two sets of rows merge. Rows in memory are the case of one set, and a
 cluster merges the sums of its partitions.
+
+These metrics need only the predictions. Those of a likelihood are in `likelihood_metrics`.
 """
 
 from __future__ import annotations
@@ -17,11 +19,18 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask
 from convexlearn.losses.base import Loss
+from convexlearn.model.lorenz import score_histograms
 from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.schema import OutputSchema
 
+# The metrics that are sums over the rows. The others are means or shares.
+TOTALS = ("deviance", "null_deviance", "log_likelihood")
 # Class probabilities are formed for this many scores at a time.
 _SCORES_AT_ONCE = 2**17
+# A quantile's fit passes through some rows. A residual counts as zero within these shares of the
+# largest target and of the mean residual, so that rounding does not decide their side.
+_TARGET_ROUNDING = 1e-13
+_RESIDUAL_ROUNDING = 1e-7
 
 
 def measure(
@@ -80,7 +89,10 @@ def metric_sums(
     if schema.kind in ("classes", "shares"):
         return _MulticlassSums.of(loss, scores, y, fractions, schema.kind == "shares")
     if schema.two_classes is None:
-        return _RegressionSums.of(loss.mean(scores), y, fractions, weight_here / total)
+        sums = _RegressionSums.of(loss.mean(scores), y, fractions, weight_here / total)
+        if loss.type == "quantile" and not loss.variants():
+            return _QuantileSums.of(loss, scores, y, fractions, sums)
+        return sums
     return _BinarySums.of(scores, loss.log_odds(scores), y > 0, fractions, thresholds)
 
 
@@ -137,14 +149,46 @@ class _RegressionSums(MetricSums):
 
 
 @dataclass(frozen=True)
+class _QuantileSums(MetricSums):
+    pinball: float
+    below: float
+    errors: _RegressionSums
+
+    @classmethod
+    def of(
+        cls, loss: Loss, scores: Array, y: Array, fractions: Array, errors: _RegressionSums
+    ) -> Self:
+        pinball = loss.function(y, fractions).value(scores - y)
+        return cls(pinball, _weight_below(scores, y, fractions), errors)
+
+    def merged(self, other: Self) -> Self:
+        errors = self.errors.merged(other.errors)
+        return type(self)(self.pinball + other.pinball, self.below + other.below, errors)
+
+    def metrics(self) -> dict[str, Any]:
+        return {
+            "pinball": self.pinball,
+            "share_below": min(self.below, 1.0),
+        } | self.errors.metrics()
+
+
+def _weight_below(quantiles: Array, y: Array, weight: Array) -> float:
+    """Return the weight of the targets that are at or below their predicted quantile."""
+    excess = y - quantiles
+    rounding = _TARGET_ROUNDING * np.abs(y).max() + _RESIDUAL_ROUNDING * np.abs(excess).mean()
+    return float(weight @ (excess <= rounding))
+
+
+@dataclass(frozen=True)
 class _BinarySums(MetricSums):
     true_positives: Any
     errors: Any
     # The weight of each class in each bin of scores, from the lowest bin up.
     positives: Array
     negatives: Array
-    # None if the loss models no probabilities.
+    # Both are None if the loss models no probabilities.
     log_loss: Any
+    brier: Any
 
     @classmethod
     def of(
@@ -158,12 +202,13 @@ class _BinarySums(MetricSums):
         is_predicted = scores > 0
         true_positives = fractions @ (is_predicted & is_positive)
         errors = fractions @ (is_predicted != is_positive)
-        positives, negatives = _score_histograms(scores, is_positive, fractions, thresholds)
-        log_loss = None
-        if log_odds is not None:
-            against = np.where(is_positive, -log_odds, log_odds)
-            log_loss = fractions @ (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))))
-        return cls(true_positives, errors, positives, negatives, log_loss)
+        by_class = [fractions * is_positive, fractions * ~is_positive]
+        positives, negatives = score_histograms(scores, by_class, thresholds)
+        if log_odds is None:
+            return cls(true_positives, errors, positives, negatives, None, None)
+        surprises = _surprises(log_odds, is_positive)
+        brier = fractions @ np.expm1(-surprises) ** 2
+        return cls(true_positives, errors, positives, negatives, fractions @ surprises, brier)
 
     def merged(self, other: Self) -> Self:
         return type(self)(
@@ -172,6 +217,7 @@ class _BinarySums(MetricSums):
             self.positives + other.positives,
             self.negatives + other.negatives,
             _optional_sum(self.log_loss, other.log_loss),
+            _optional_sum(self.brier, other.brier),
         )
 
     def metrics(self) -> dict[str, Any]:
@@ -182,7 +228,19 @@ class _BinarySums(MetricSums):
         }
         if self.log_loss is not None:
             metrics["log_loss"] = self.log_loss
+            metrics["brier"] = self.brier
+        metrics["average_precision"] = self._average_precision()
+        metrics["gini"] = 2 * metrics["auc"] - 1
         return metrics
+
+    def _average_precision(self) -> float:
+        """Return the mean, over the positive rows, of the precision down to each one's score."""
+        positives = self.positives[::-1]
+        hits = np.cumsum(positives)
+        predicted = hits + np.cumsum(self.negatives[::-1])
+        # Bins between thresholds may be empty, even the highest.
+        precisions = hits / np.maximum(predicted, np.finfo(float).tiny)
+        return np.minimum(positives @ precisions / hits[-1], 1.0)
 
     def _auc(self) -> float:
         """Return the chance that a positive row outscores a negative one. Ties count half."""
@@ -191,25 +249,17 @@ class _BinarySums(MetricSums):
         return np.minimum(self.positives @ beaten / all_pairs, 1.0)
 
 
-def _score_histograms(
-    scores: Array, is_positive: Mask, fractions: Array, thresholds: Array | None
-) -> list[Any]:
-    """Return the weight of the positive rows, and that of the negative ones, in each bin of scores.
+def _surprises(log_odds: Array, is_positive: Mask) -> Array:
+    """Return minus the logarithm of the probability that each row's own class is given."""
+    against = np.where(is_positive, -log_odds, log_odds)
+    return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
 
-    There is a bin at each threshold and one between neighbours, so two scores strictly between the
-    same thresholds count as a tie. Without thresholds, each distinct score has a bin.
-    """
-    # Sorted scores are also several times as fast to look up among thresholds.
-    order = np.argsort(scores)
-    ascending = scores[order]
-    by_class = ((fractions * is_member)[order] for is_member in (is_positive, ~is_positive))
-    if thresholds is None:
-        starts = np.flatnonzero(np.append(True, np.diff(ascending) != 0))
-        return [np.add.reduceat(weights, starts) for weights in by_class]
-    n_below = np.searchsorted(thresholds, ascending)
-    is_at_threshold = np.append(thresholds, np.nan)[n_below] == ascending
-    bins = 2 * n_below + is_at_threshold
-    return [np.bincount(bins, weights, 2 * len(thresholds) + 1) for weights in by_class]
+
+def two_class_log_loss(loss: Loss, scores: Array, y: Array, fractions: Array) -> float:
+    """Return `log_loss` alone, which needs no sorting, for a loss that models probabilities."""
+    log_odds = loss.log_odds(scores)
+    assert log_odds is not None
+    return float(fractions @ _surprises(log_odds, y > 0))
 
 
 @dataclass(frozen=True)
@@ -218,9 +268,10 @@ class _MulticlassSums(MetricSums):
     # its predicted ones. A last entry stands for any class that training did not have.
     correct: Any
     appearances: Any
-    # Both are None if the loss models no probabilities, and the second unless targets are shares.
+    # Both are None if the loss models no probabilities. The error is summed over the classes.
     log_loss: Any = None
     squared_error: Any = None
+    are_shares: bool = False
 
     @classmethod
     def of(cls, loss: Loss, scores: Array, y: Array, fractions: Array, are_shares: bool) -> Self:
@@ -245,11 +296,12 @@ class _MulticlassSums(MetricSums):
             behind = scores[rows] - scores[rows].max(axis=1, keepdims=True)
             logs = behind + np.log(probabilities.max(axis=1, keepdims=True))
             log_loss -= fractions[rows] @ np.sum(y[rows] * logs, axis=1)
-            if are_shares:
-                squared_error += fractions[rows] @ np.mean((probabilities - y[rows]) ** 2, axis=1)
+            errors = probabilities - y[rows]
+            squared_error += fractions[rows] @ np.einsum("ij,ij->i", errors, errors)
         if is_unseen.any():
             log_loss = math.inf
-        return cls(correct, appearances, log_loss, squared_error if are_shares else None)
+            squared_error += fractions @ is_unseen
+        return cls(correct, appearances, log_loss, squared_error, are_shares)
 
     def merged(self, other: Self) -> Self:
         return type(self)(
@@ -257,6 +309,7 @@ class _MulticlassSums(MetricSums):
             self.appearances + other.appearances,
             _optional_sum(self.log_loss, other.log_loss),
             _optional_sum(self.squared_error, other.squared_error),
+            self.are_shares,
         )
 
     def metrics(self) -> dict[str, Any]:
@@ -268,8 +321,10 @@ class _MulticlassSums(MetricSums):
         }
         if self.log_loss is not None:
             metrics["log_loss"] = self.log_loss
-        if self.squared_error is not None:
-            metrics["rmse"] = np.sqrt(self.squared_error)
+        if self.are_shares:
+            metrics["rmse"] = np.sqrt(self.squared_error / (len(self.correct) - 1))
+        elif self.squared_error is not None:
+            metrics["brier"] = self.squared_error
         return metrics
 
 
@@ -280,7 +335,7 @@ def _optional_sum(a: Any, b: Any) -> Any:
 def _multi_target_metrics(
     loss: Loss, schema: OutputSchema, scores: Array, y: Array, weight: Array
 ) -> dict[str, Any]:
-    """Return the metrics over all observed targets, but r2 or auc as the mean over outputs."""
+    """Return the metrics over all observed targets, but some as the mean over outputs."""
     is_observed = ~np.isnan(y)
     cells = scores[is_observed], y[is_observed], weight[np.nonzero(is_observed)[0]]
     metrics = metric_sums(loss, schema, *cells).metrics()
@@ -288,20 +343,29 @@ def _multi_target_metrics(
         (z[rows], target[rows], weight[rows])
         for z, target, rows in zip(scores.T, y.T, is_observed.T, strict=True)
     ]
-    if quantile_losses := list(loss.variants().values()):
-        # Each quantile is meant to miss the target, so only its own loss judges it.
-        total = sum(
-            quantile_loss.function(target, w).value(z - target)
-            for quantile_loss, (z, target, w) in zip(cycle(quantile_losses), outputs)
-            if len(z)
-        )
-        metrics["pinball"] = total / sum(w.sum() for _, _, w in outputs)
-    averaged = "r2" if schema.two_classes is None else "auc"
-    by_output = [
-        metric_sums(loss, schema, z, target, w).metrics()[averaged]
-        for z, target, w in outputs
-        if len(z)
-    ]
-    finite = [value for value in by_output if math.isfinite(value)]
-    metrics[averaged] = np.mean(finite) if finite else math.nan
-    return metrics
+    by_output = [metric_sums(loss, schema, *each).metrics() for each in outputs if len(each[0])]
+    for name in ("r2",) if schema.two_classes is None else ("auc", "average_precision", "gini"):
+        finite = [each[name] for each in by_output if math.isfinite(each[name])]
+        metrics[name] = np.mean(finite) if finite else math.nan
+    return _quantile_metrics(loss, outputs) | metrics if loss.variants() else metrics
+
+
+def _quantile_metrics(loss: Loss, outputs: list[tuple[Array, Array, Array]]) -> dict[str, Any]:
+    """Return the metrics of several quantiles, which take the outputs in turn.
+
+    Each output has its scores, targets and weights. A quantile is meant to miss the target, so only
+    its own loss judges it.
+    """
+    variants = loss.variants()
+    pinball = 0.0
+    below = dict.fromkeys(variants, 0.0)
+    for (name, variant), (z, target, weight) in zip(cycle(variants.items()), outputs):
+        if len(z):
+            pinball += variant.function(target, weight).value(z - target)
+            below[name] += _weight_below(z, target, weight)
+    total_weight = sum(weight.sum() for _, _, weight in outputs)
+    shares = {
+        f"share_below_{name}": min(weight * len(variants) / total_weight, 1.0)
+        for name, weight in below.items()
+    }
+    return {"pinball": pinball / total_weight} | shares

@@ -1,6 +1,7 @@
 """Metrics of the models that compare rows: survival, ordinal and ranking ones."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from convexlearn.functions.comparative.pair_sets import sums_below
 from convexlearn.functions.comparative.risk_sets import FollowUp, RiskSets
 from convexlearn.losses.base import Loss
 from convexlearn.model.nuisance import Nuisance, Thresholds
+from convexlearn.model.null_model import Outcomes, null_deviance_of_classes
 from convexlearn.model.schema import OutputSchema
 
 
@@ -22,16 +24,19 @@ def comparative_metrics(
     y: Array,
     weight: Array,
 ) -> dict[str, Any]:
-    """Return the metrics by name. An undefined one is not finite."""
+    """Return by name the metrics that need only predictions. An undefined one is not finite."""
     if isinstance(nuisance, Thresholds):
         return _ordinal_metrics(nuisance, scores, y.astype(np.intp), weight)
     if loss.type == "cox":
-        return _survival_metrics(loss, scores, y, weight)
+        return {"concordance": _harrell_concordance(scores, FollowUp.of(y), weight)}
     targets, groups = y[:, 0], y[:, 1].astype(np.intp)
-    name = "auc" if len(schema.levels) == 2 else "concordance"
+    has_two_levels = len(schema.levels) == 2
+    name = "auc" if has_two_levels else "concordance"
+    # Classes that are written as −1 and 1 are as relevant as 0 and 1.
+    gains = np.maximum(targets, 0.0) if has_two_levels else targets
     return {
         name: _concordance_in_groups(scores, targets, groups, weight),
-        "ndcg": _ndcg(scores, targets, groups, weight),
+        "ndcg": _ndcg(scores, gains, groups, weight),
     }
 
 
@@ -40,34 +45,57 @@ def _ordinal_metrics(
 ) -> dict[str, Any]:
     is_seen = levels >= 0
     logs = np.where(is_seen, thresholds.log_probabilities(scores, levels * is_seen), -np.inf)
-    log_likelihood = weight @ logs
-    totals = np.bincount(levels + 1, weight)
-    totals = totals[totals > 0]
-    of_null_model = totals @ np.log(totals / totals.sum())
     groups = np.zeros(len(levels), np.intp)
     return {
         "accuracy": np.average(thresholds.likeliest(scores) == levels, weights=weight),
-        "log_loss": -log_likelihood / weight.sum(),
+        "log_loss": -np.average(logs, weights=weight),
         "concordance": _concordance_in_groups(scores, 1.0 * levels, groups, weight * is_seen),
-        "deviance": -2 * log_likelihood,
-        "deviance_explained": 1 - log_likelihood / of_null_model,
-        "log_likelihood": log_likelihood,
     }
 
 
-def _survival_metrics(loss: Loss, scores: Array, y: Array, weight: Array) -> dict[str, Any]:
-    """Return the metrics, with the risk sets of these rows alone."""
-    follow_up = FollowUp.of(y)
-    names = "concordance", "deviance", "deviance_explained", "log_likelihood"
-    if not follow_up.is_event.any():
-        return dict.fromkeys(names, math.nan)
-    function: Any = loss.function(y, weight)
-    value = np.float64(function.value(scores))
-    concordance = _harrell_concordance(scores, function.risk_sets, weight)
-    explained = 1 - value / function.value(np.zeros(len(scores)))
-    return dict(
-        zip(names, (concordance, 2 * value, explained, -value - function.constant), strict=True)
-    )
+class ComparativeLikelihood:
+    """The likelihood of an ordinal model, or the partial one of a survival model, on some rows.
+
+    The risk sets are those of these rows alone. In the null model every score is its offset.
+    """
+
+    def __init__(self, loss: Loss, rows: Outcomes) -> None:
+        self._loss = loss
+        self._rows = rows
+
+    @cached_property
+    def _function(self) -> Any:
+        return self._loss.function(self._rows.y, self._rows.weight)
+
+    @cached_property
+    def _null_deviance(self) -> float:
+        y, weight, offset = self._rows
+        if self._loss.type == "ordinal" and (np.ndim(offset) == 0 or y.min() == y.max()):
+            return null_deviance_of_classes(np.bincount(y.astype(np.intp) + 1, weight))
+        return 2 * self._function.value(np.zeros(len(y)) + offset)
+
+    def metrics(self, scores: Array, log_loss: float | None) -> dict[str, float]:
+        """Return the metrics by name. An ordinal model's follow from its `log_loss`."""
+        y, weight, _ = self._rows
+        if self._loss.type == "ordinal":
+            deviance = math.inf if log_loss is None else 2 * log_loss * weight.sum()
+            return deviance_metrics(deviance, self._null_deviance, 0.0)
+        if self._loss.type != "cox":
+            return {}
+        if not FollowUp.of(y).is_event.any():
+            return deviance_metrics(math.nan, math.nan, math.nan)
+        deviance = 2 * self._function.value(scores)
+        return deviance_metrics(deviance, self._null_deviance, -self._function.constant)
+
+
+def deviance_metrics(deviance: float, null_deviance: float, saturated: float) -> dict[str, float]:
+    """Return the metrics that follow from two deviances and the highest possible log likelihood."""
+    return {
+        "deviance": deviance,
+        "null_deviance": null_deviance,
+        "deviance_explained": 1 - deviance / null_deviance if null_deviance > 0 else math.nan,
+        "log_likelihood": saturated - deviance / 2,
+    }
 
 
 def _lower_and_all(ranks: Indices, weight: Array, windows: Any, limits: Indices) -> Array:
@@ -75,16 +103,18 @@ def _lower_and_all(ranks: Indices, weight: Array, windows: Any, limits: Indices)
 
     What ranks at the limit counts half in the first.
     """
-    everything = np.full(len(limits), ranks.max() + 1)
-    below, up_to, whole = (
-        sums_below(ranks, weight[:, None], *windows, each)[:, 0]
-        for each in (limits, limits + 1, everything)
+    below, up_to = (
+        sums_below(ranks, weight[:, None], *windows, each)[:, 0] for each in (limits, limits + 1)
     )
-    return np.array([(below + up_to) / 2, whole])
+    cumulative = np.append(0.0, np.cumsum(weight))
+    return np.array([(below + up_to) / 2, cumulative[windows[1]] - cumulative[windows[0]]])
 
 
-def _harrell_concordance(scores: Array, sets: RiskSets, weight: Array) -> float:
+def _harrell_concordance(scores: Array, follow_up: FollowUp, weight: Array) -> float:
     """Return how often a row with an event outscores one that is then at risk and has none."""
+    if not follow_up.is_event.any():
+        return math.nan
+    sets = RiskSets(follow_up)
     ranks = np.unique(scores, return_inverse=True)[1]
     events = np.flatnonzero(sets.is_event)
     events = events[np.argsort(sets.last[events], kind="stable")]
@@ -97,7 +127,9 @@ def _harrell_concordance(scores: Array, sets: RiskSets, weight: Array) -> float:
             ranks[order], weight[order], (0 * ends, ends), ranks[events]
         )
     concordant, comparable = counts @ weight[events]
-    return float(concordant / comparable) if comparable > 1e-12 * weight.min() ** 2 else math.nan
+    # With no pair to compare, those differences leave rounding error.
+    rounding = 1e-13 * weight.sum() * weight[events].sum()
+    return min(max(concordant / comparable, 0.0), 1.0) if comparable > rounding else math.nan
 
 
 def _concordance_in_groups(scores: Array, y: Array, groups: Indices, weight: Array) -> float:

@@ -1,5 +1,6 @@
 """The tables of a fit's result: its metrics, certificate, relaxation and cross-validation."""
 
+from convexlearn.model.metrics import TOTALS
 from convexlearn.model.numerals import counted, figure
 from convexlearn.model.result import Evaluation, Relaxation, Result, Tuning, VerificationResult
 from convexlearn.model.tables import Badge, Cell, Figure, SummaryTable, Term
@@ -18,6 +19,17 @@ _METRICS = {
     "span_f1": ("Span F1", "The same balance for whole spans"),
     "auc": ("AUC", "Chance that a positive row outscores a negative one"),
     "log_loss": ("Log loss", "Error of the probabilities; lower is better"),
+    "brier": ("Brier score", "Mean squared error of the probabilities; lower is better"),
+    "average_precision": ("Average precision", "Area under the curve of precision against recall"),
+    "deviance": ("Deviance", "Twice the log likelihood by which it falls short of a perfect fit"),
+    "null_deviance": ("Null deviance", "The deviance of a model with no features"),
+    "deviance_explained": ("Deviance explained", "Share of the null deviance that is removed"),
+    "log_likelihood": ("Log likelihood", "Of all the rows; higher is better"),
+    "aic": ("AIC", "Twice the number of parameters less twice the log likelihood; lower is better"),
+    "gini": ("Gini", "How well the rows are ordered by risk; 0 is chance, and 1 is perfect"),
+    "share_below": ("Share below", "Share of targets at or below the quantile, ideally its level"),
+    "concordance": ("Concordance", "Chance that two comparable rows are put in the right order"),
+    "ndcg": ("NDCG", "Gain from the top of each ranking, as a share of the best possible"),
     "loss": ("Loss", "Its mean; lower is better"),
     "explained": ("Explained", "Share of the loss about one centre that the clusters remove"),
 }
@@ -25,8 +37,24 @@ _METRICS = {
 
 def metric_term(key: str) -> Term:
     """Return a metric's key with its name in print, and what it means."""
+    if key.startswith("share_below_q"):
+        title, meaning = _METRICS["share_below"]
+        return Term(key, f"{title} quantile {key.removeprefix('share_below_q')}", meaning)
     title, meaning = _METRICS.get(key, (key.replace("_", " ").capitalize(), ""))
     return Term(key, title, meaning)
+
+
+def _shown(metrics: dict[str, float | None]) -> list[str]:
+    """Return the metrics' keys, without an AIC where these rows have none."""
+    return [key for key, value in metrics.items() if key != "aic" or value is not None]
+
+
+def _metric_figure(key: str, value: float | None) -> Figure:
+    """Return a metric's cell. Totals are compared by their differences, so they keep decimals."""
+    if key not in (*TOTALS, "aic") or value is None or abs(value) >= 1e12:
+        return Figure(value)
+    digits = max(len(f"{abs(value):.0f}") + 1, 6)
+    return Figure(value, f".{digits}g", digits)
 
 
 def metrics_table(result: Result) -> SummaryTable:
@@ -34,15 +62,16 @@ def metrics_table(result: Result) -> SummaryTable:
     samples = result.metrics
     heading = [Term("Metrics", "Metric"), *(Term(name, SAMPLE_TITLES[name]) for name in samples)]
     rows: list[list[Cell]] = [
-        [metric_term(key), *(Figure(metrics.get(key)) for metrics in samples.values())]
-        for key in samples["train"]
+        [metric_term(key), *(_metric_figure(key, metrics.get(key)) for metrics in samples.values())]
+        for key in _shown(samples["train"])
     ]
     return SummaryTable(heading, rows)
 
 
 def evaluation_table(evaluation: Evaluation) -> SummaryTable:
     """Return a model's metrics on rows that it was given after the fit."""
-    rows = [(metric_term(key), Figure(value)) for key, value in evaluation.metrics.items()]
+    metrics = evaluation.metrics
+    rows = [(metric_term(key), _metric_figure(key, metrics[key])) for key in _shown(metrics)]
     return SummaryTable(["Metrics", counted(evaluation.rows, "row")], rows)
 
 
@@ -89,5 +118,7 @@ def tuning_table(tuning: Tuning) -> SummaryTable:
     if tuning.chosen:
         rule = "The best" if tuning.rule == "best" else "Within one standard error of the best"
         notes.append(f"{rule} of {len(tuning.curve):,} candidates.")
+    if tuning.metric in TOTALS:
+        notes.append("The score is a mean over the held-out rows, not their total.")
     heading = ["Cross-validation", f"{tuning.folds} folds, {tuning.split}"]
     return SummaryTable(heading, rows, notes + tuning.notes)

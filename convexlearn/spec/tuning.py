@@ -1,21 +1,30 @@
 """The `tune` section, and the parameters of a spec that are still to be chosen."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from convexlearn.components.base import Component, components_in
 from convexlearn.components.choices import MOST_VALUES, Choice
 from convexlearn.components.section import Section
-from convexlearn.components.values import Count, Fraction, Name, invalid
+from convexlearn.components.values import Count, Fraction, Name, NonNegative, invalid
 from convexlearn.spec.yaml_text import Key
 
 S = TypeVar("S", bound=Section)
 Metric = Literal[
     "loss", "mse", "rmse", "mae", "r2", "pinball", "log_loss", "accuracy", "auc", "f1",
-    "example_accuracy", "span_f1",
+    "example_accuracy", "span_f1", "deviance", "deviance_explained", "log_likelihood", "gini",
+    "brier", "average_precision", "concordance", "ndcg",
 ]  # fmt: skip
+METRICS: tuple[str, ...] = get_args(Metric)
+# Why the other metrics of a model cannot choose among candidates.
+_NOT_FOR_TUNING = {
+    "aic": "AIC is for the training rows of a fit without a penalty. Use `log_likelihood`, whose "
+    "value on held-out rows it estimates.",
+    "null_deviance": "The null deviance is the same for every candidate. Use `deviance`.",
+    "share_below": "Even a constant has the right share below it. Use `pinball`.",
+}
 
 
 class Tune(Section):
@@ -24,6 +33,7 @@ class Tune(Section):
     folds: Annotated[Count, Field(ge=2)] = 5
     split: Literal["auto", "kfold", "stratified", "grouped", "time", "given"] = "auto"
     by: Name | None = None
+    gap: NonNegative | None = None
     shuffle: bool = True
     metric: Metric | None = None
     rule: Literal["best", "one_se"] = "best"
@@ -31,6 +41,23 @@ class Tune(Section):
     ratio: Fraction | None = None
     jobs: Annotated[Count, Field(ge=1, le=256)] | None = None
     positional = ("folds",)
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _can_choose(cls, metric: Any) -> Any:
+        for name, reason in _NOT_FOR_TUNING.items():
+            if isinstance(metric, str) and metric.startswith(name):
+                raise invalid(reason)
+        return metric
+
+    @model_validator(mode="after")
+    def _has_a_time_for_its_gap(self) -> "Tune":
+        if self.gap and self.split != "time":
+            raise invalid("A gap lies between the past and the future. Add `split: time`.", "gap")
+        if self.gap and self.by is None and self.gap % 1:
+            message = "Without `by` the gap counts rows. Give a whole number, or a column of times."
+            raise invalid(message, "gap")
+        return self
 
     @model_validator(mode="after")
     def _has_its_column(self) -> "Tune":

@@ -168,8 +168,8 @@ class FoldFits:
         held_out = quick.held_out_scores(batch)
         if not quick.task.spec.loss.compares_rows:
             return self.scorer.of_many(quick.task, held_out)
-        pairs = zip(held_out, quick.nuisances(quick.training_scores(batch)), strict=True)
-        return [self.scorer.of_scores(quick.task, scores, nuisance()) for scores, nuisance in pairs]
+        training = quick.training_scores(batch)
+        return self.scorer.of_many(quick.task, held_out, quick.nuisances(training), training)
 
     def _compile(self, index: int | None, strength: float) -> CompiledTask:
         spec = self.spec if index is None else with_strength(self.spec, index, strength)

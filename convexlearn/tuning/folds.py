@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Indices
+from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.inputs.holdout import before_gap, moments_of
 from convexlearn.compiler.task import strata_of
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tuning import Tune
@@ -41,12 +42,7 @@ def make_folds(task: CompiledTask, tune: Tune) -> tuple[str, list[Fold]]:
     random = np.random.default_rng([spec.seed, 1]) if tune.shuffle else None
 
     if split == "time":
-        ranks = np.unique(examples.times()[first_rows], return_inverse=True)[1]
-        period = _periods(spec, ranks, tune.folds)[units]
-        return split, [
-            Fold(np.flatnonzero(period < k), np.flatnonzero(period == k))
-            for k in range(1, tune.folds + 1)
-        ]
+        return split, _folds_in_time(spec, moments_of(examples), tune.folds)
     if split in ("grouped", "given"):
         if column is None and examples.groups is None:
             message = "Name the column that holds each row's group, as `by`."
@@ -123,6 +119,17 @@ def _balanced_folds(sizes: Indices, folds: int, random: np.random.Generator | No
         assignment[group] = smallest
         fold_sizes[smallest] += int(sizes[group])
     return assignment
+
+
+def _folds_in_time(spec: Spec, times: Array, count: int) -> list[Fold]:
+    """Return folds that each hold out a period, and train on what lies before it and any gap."""
+    period = _periods(spec, np.unique(times, return_inverse=True)[1], count)
+    folds = []
+    for k in range(1, count + 1):
+        is_held_out = period == k
+        is_training = before_gap(spec, times, is_held_out, f"fold {k}")
+        folds.append(Fold(np.flatnonzero(is_training), np.flatnonzero(is_held_out)))
+    return folds
 
 
 def _periods(spec: Spec, ranks: Indices, folds: int) -> Indices:

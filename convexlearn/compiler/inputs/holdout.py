@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from convexlearn.arrays import Indices, Mask
+from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.errors import SpecError
 from convexlearn.spec.spec import Spec, error_in
@@ -16,7 +16,7 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
 
     A seeded random fraction is held out: of the groups, or else of each level of the one column in
     `alike`. If there are several columns, every level keeps a row in training. Where folds follow
-    time, the latest rows are held out.
+    time, the latest rows are held out, and those in `tune.gap` before them are in neither part.
     """
     assert spec.data.holdout is not None
     n = examples.table.n_rows
@@ -42,7 +42,43 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
     if not is_test.any():
         what = f"{n:,} rows" if groups is None else f"{len(strata[0]):,} group(s)"
         raise nothing_held_out(spec, what)
-    return examples.take(np.flatnonzero(~is_test)), examples.take(np.flatnonzero(is_test))
+    is_training = ~is_test
+    if tune and tune.gap:
+        is_training &= before_gap(spec, moments_of(examples), is_test, "the holdout")
+    return examples.take(np.flatnonzero(is_training)), examples.take(np.flatnonzero(is_test))
+
+
+def moments_of(examples: Dataset) -> Array:
+    """Return each row's time, in the unit of `tune.gap`.
+
+    That is the unit of `tune.by`, or days for dates. Without that column, rows are counted. The
+    items of a structure have the time of their example, and then examples are counted.
+    """
+    times = examples.times()
+    if examples.groups is None or examples.table.places is None:
+        return times
+    _, first_rows, units = np.unique(
+        examples.groups.levels().codes, return_index=True, return_inverse=True
+    )
+    if examples.by is None:
+        return np.argsort(np.argsort(first_rows))[units].astype(float)
+    return times[first_rows][units]
+
+
+def before_gap(spec: Spec, times: Array, is_held_out: Mask, what: str) -> Mask:
+    """Return which rows are more than `tune.gap` before all that are held out, which are `what`."""
+    gap = (spec.tune and spec.tune.gap) or 0.0
+    start = times[is_held_out].min()
+    # A row that is just the gap before, as 0.3 is 0.1 before 0.4, is left out despite rounding.
+    rounding = 4 * np.spacing(max(abs(start), gap)) if gap else 0.0
+    is_before = times < start - gap - rounding
+    if not is_before.any():
+        message = (
+            f"A gap of {gap:g} leaves no rows to train on before {what}, which begins "
+            f"{start - times.min():g} after the first row. Shorten it, or hold out less."
+        )
+        raise error_in(spec, message, "tune", "gap")
+    return is_before
 
 
 def _keep_every_level(column: Role, units: Indices, is_test: Mask) -> None:

@@ -243,7 +243,7 @@ class Labelled(_OnGraphs):
             # Such a model cannot tell a labelling from its opposite.
             right ^= (np.bincount(places.example_of, right - 0.5) < 0)[places.example_of] & seen
         metrics = accuracies(table, right, weight)
-        if tags.are_bio(names):
+        if tags.mark_spans(names):
             target = truth.targets[0]
             both = (np.array(target.table.texts(target.name)), decoded.predictions)
             spans = (
