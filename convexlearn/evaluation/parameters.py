@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiler.family import ExplicitTask
 from convexlearn.compiler.task import Task
+from convexlearn.families.linear.family import LinearFamily
 from convexlearn.features.operators import Dense, Operator
 from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.distributed_terms import designs
@@ -38,13 +38,12 @@ def parameter_counter(task: Task) -> Callable[[], float]:
 
     As in R, they are the independent columns, any thresholds, and any estimated dispersion.
     """
-    explicit: ExplicitTask | None = getattr(task, "explicit", None)
-    if explicit is None or not is_maximum_likelihood(task.spec, task.schema):
+    if not (is_maximum_likelihood(task.spec, task.schema) and isinstance(task, LinearFamily)):
         return _unknown
     loss = task.spec.loss
     law = None if loss.compares_rows else loss.likelihood()
     has_likelihood = loss.type in ("cox", "ordinal") or (law is not None and law.is_exponential)
-    problem = explicit.problem
+    problem = task.problem
     operators = designs(problem.blocks)
     width = operators[0].shape[1]
     if not has_likelihood or width > LARGEST_FACTOR:

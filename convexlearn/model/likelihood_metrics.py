@@ -115,7 +115,7 @@ class Baseline:
 
     @cached_property
     def _target_sums(self) -> Array:
-        if self._schema.two_classes is not None:
+        if self.has_classes:
             return np.array([self._class_sums[0], 0.0])
         return self._parts.total(_target_sums, self.law)
 
@@ -163,7 +163,7 @@ class Baseline:
             metrics["deviance_explained"] = self.explained(deviance)
         if histograms is not None:
             metrics["gini"] = self.normalised_gini(histograms)
-        if has_log_likelihood(self.law):
+        if has_log_likelihood(self.law, self._schema):
             metrics["log_likelihood"] = self.log_likelihood(deviance)
         return metrics
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.functions.smooth import xlogx
-from convexlearn.losses.likelihoods import Bernoulli, GammaLaw, Gaussian, Likelihood, PoissonLaw
+from convexlearn.losses.likelihoods import GammaLaw, Gaussian, Likelihood, PoissonLaw
+from convexlearn.model.schema import OutputSchema
 
 # A share times its trials is a count if it is this near to one. Files round their shares.
 _COUNT_ROUNDING = 0.01
@@ -20,9 +21,13 @@ _COUNT_ROUNDING = 0.01
 _LARGEST_TALLIED = 100_000
 
 
-def has_log_likelihood(law: Likelihood) -> bool:
-    """Return whether the density is known in closed form, which Tweedie's is not."""
-    return law.of_classes or isinstance(law, Gaussian | GammaLaw | PoissonLaw)
+def has_log_likelihood(law: Likelihood, schema: OutputSchema) -> bool:
+    """Return whether the density is known in closed form.
+
+    Tweedie's is not, and the shares of many classes are no outcome of a categorical law.
+    """
+    is_known = law.of_classes or isinstance(law, Gaussian | GammaLaw | PoissonLaw)
+    return is_known and schema.kind != "shares"
 
 
 def target_sums(law: Likelihood, y: Array, weight: Array) -> Array:
@@ -36,11 +41,9 @@ def target_sums(law: Likelihood, y: Array, weight: Array) -> Array:
         fixed = -weight @ np.log(y)
     elif isinstance(law, PoissonLaw):
         fixed = _sum_over_counts(_saturated_count(getattr(law, "excess", 0.0)), y, weight)
-    elif isinstance(law, Bernoulli):
-        share = (y - law.low) / (1 - law.low)
-        fixed = _saturated_shares(np.column_stack([share, 1 - share]), weight)
     else:
-        fixed = _saturated_shares(y, weight)
+        low = getattr(law, "low", 0.0)
+        fixed = _saturated_shares((y - low) / (1 - low), weight)
     return np.array([weight.sum(), fixed])
 
 
@@ -98,17 +101,16 @@ def _sum_over_counts(of_count: Callable[[float], float], y: Array, weight: Array
 
 
 def _saturated_shares(shares: Array, trials: Array) -> float:
-    """Return the multinomial log probability of each row's counts at its own shares, in all."""
-    is_mixed = (shares.max(axis=1) < 1) & shares.any(axis=1)
-    shares = shares[is_mixed]
+    """Return the binomial log probability of each row's successes at its own share, in all."""
+    is_mixed = (shares > 0) & (shares < 1)
+    shares = np.array([shares[is_mixed], 1 - shares[is_mixed]])
     trials = trials[is_mixed]
-    exact = shares * trials[:, None]
-    counts = np.rint(exact)
-    if np.abs(exact - counts).max(initial=0.0) > _COUNT_ROUNDING:
+    counts = np.rint(shares * trials)
+    if np.abs(shares * trials - counts).max(initial=0.0) > _COUNT_ROUNDING:
         return math.nan
 
     def log_factorials(values: Array) -> float:
         return _sum_over_counts(lambda k: math.lgamma(k + 1), values, np.ones(len(values)))
 
-    arrangements = log_factorials(counts.sum(axis=1)) - log_factorials(counts.ravel())
-    return arrangements + float(trials @ xlogx(shares).sum(axis=1))
+    arrangements = log_factorials(counts.sum(axis=0)) - log_factorials(counts.ravel())
+    return arrangements + float(xlogx(shares).sum(axis=0) @ trials)

@@ -57,8 +57,12 @@ def test_two_classes(step, auc_error, random):
     found = merged_metrics("logistic", y, scores, y, weight, np.unique(scores[::step]))
     auc = metrics.roc_auc_score(y, scores, sample_weight=weight)
     assert found.pop("auc") == pytest.approx(auc, abs=auc_error)
+    assert found.pop("gini") == pytest.approx(2 * auc - 1, abs=2 * auc_error)
+    precision = metrics.average_precision_score(y, scores, sample_weight=weight)
+    assert found.pop("average_precision") == pytest.approx(precision, abs=2 * auc_error)
     assert found == pytest.approx(
         {
+            "brier": metrics.brier_score_loss(y > 0, expit(scores), sample_weight=weight),
             "accuracy": metrics.accuracy_score(y > 0, scores > 0, sample_weight=weight),
             "f1": metrics.f1_score(y > 0, scores > 0, sample_weight=weight),
             "log_loss": metrics.log_loss(y > 0, expit(scores), sample_weight=weight),
@@ -76,5 +80,16 @@ def test_many_classes(random):
             "accuracy": metrics.accuracy_score(labels, predicted, sample_weight=weight),
             "f1": metrics.f1_score(labels, predicted, average="macro", sample_weight=weight),
             "log_loss": metrics.log_loss(labels, softmax(scores, axis=1), sample_weight=weight),
+            "brier": metrics.brier_score_loss(labels, softmax(scores, 1), sample_weight=weight),
         }
     )
+
+
+def test_a_quantile(random):
+    y = random.normal(size=N)
+    scores, weight = y + random.normal(0.5, size=N), random.exponential(size=N)
+    found = merged_metrics({"type": "quantile", "tau": 0.8}, y, scores, y, weight)
+    assert list(found) == ["pinball", "share_below", "rmse", "mae", "r2"]
+    pinball = metrics.mean_pinball_loss(y, scores, alpha=0.8, sample_weight=weight)
+    assert found["pinball"] == pytest.approx(pinball)
+    assert found["share_below"] == pytest.approx(np.average(y <= scores, weights=weight))

@@ -46,7 +46,9 @@ def test_the_users_later_changes_reach_nothing_that_waits(spec, monkeypatch, tmp
 
 def test_nothing_is_measured_until_it_is_read(monkeypatch):
     calls = []
-    monkeypatch.setattr("convexlearn.evaluation.measures.measure", lambda *_: calls.append(1))
+    monkeypatch.setattr(
+        "convexlearn.evaluation.sample_metrics.measure", lambda *_: calls.append(1) or {}
+    )
     model = cl.solve(SPECS[0], *data(SPECS[0])[:2])
     model.predict(np.ones((1, 5)))
     assert model.result.status == "optimal"

@@ -215,7 +215,7 @@ def test_the_loss_scores_held_out_rows():
     spec = {"loss": {"type": "quantile", "tau": 0.8}}
     found = cl.solve(spec | {"tune": IN_ORDER}, X, y).result.tuning
     residual = y[:10] - cl.solve(spec, X[10:], y[10:]).predict(X[:10])
-    assert found.metric == "loss"
+    assert found.metric == "pinball"
     assert found.curve[0].scores[0] == pytest.approx(
         np.maximum(0.8 * residual, -0.2 * residual).mean()
     )
