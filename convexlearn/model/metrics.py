@@ -93,7 +93,7 @@ def metric_sums(
         if loss.type == "quantile" and not loss.variants():
             return _QuantileSums.of(loss, scores, y, fractions, sums)
         return sums
-    return _BinarySums.of(scores, loss.log_odds(scores), y > 0, fractions, thresholds)
+    return _BinarySums.of(loss, scores, y > 0, fractions, thresholds)
 
 
 @dataclass(frozen=True)
@@ -193,18 +193,18 @@ class _BinarySums(MetricSums):
     @classmethod
     def of(
         cls,
+        loss: Loss,
         scores: Array,
-        log_odds: Array | None,
         is_positive: Mask,
         fractions: Array,
         thresholds: Array | None,
     ) -> Self:
-        is_predicted = scores > 0
+        is_predicted = scores > loss.threshold
         true_positives = fractions @ (is_predicted & is_positive)
         errors = fractions @ (is_predicted != is_positive)
         by_class = [fractions * is_positive, fractions * ~is_positive]
         positives, negatives = score_histograms(scores, by_class, thresholds)
-        if log_odds is None:
+        if (log_odds := loss.log_odds(scores)) is None:
             return cls(true_positives, errors, positives, negatives, None, None)
         surprises = _surprises(log_odds, is_positive)
         brier = fractions @ np.expm1(-surprises) ** 2

@@ -32,19 +32,25 @@ class Outcomes(NamedTuple):
 
 
 def deviance(rows: Outcomes, loss: Loss, scores: Array) -> float:
-    """Return the deviance of these scores, which is twice the loss."""
-    return 2 * loss.function(rows.y, rows.weight).value(scores - loss.anchor(rows.y))
+    """Return the deviance of these scores, which is twice the loss above its least value."""
+    value = loss.function(rows.y, rows.weight).value(scores - loss.anchor(rows.y))
+    return 2 * max(value - _least_loss(rows, loss), 0.0)
+
+
+def _least_loss(rows: Outcomes, loss: Loss) -> float:
+    saturated = loss.saturated(rows.y)
+    return float(rows.weight @ saturated) if isinstance(saturated, np.ndarray) else 0.0
 
 
 def loss_at_constant(rows: Outcomes, loss: Loss, constant: float) -> Array:
-    """Return the loss where each score is the offset plus a constant, and two derivatives in that.
+    """Return half the deviance of the offsets plus a constant, and two derivatives in that.
 
     All three add up over sets of rows.
     """
     scores = np.full(len(rows.y), constant) + rows.offset
     local = loss.function(rows.y, rows.weight).local(scores - loss.anchor(rows.y))
     curvature = local.curvature().times(np.ones(len(scores)))
-    return np.array([local.value, local.slope.sum(), curvature.sum()])
+    return np.array([local.value - _least_loss(rows, loss), local.slope.sum(), curvature.sum()])
 
 
 def least_deviance(loss_at: Callable[[float], Array], start: float) -> tuple[float, float]:
@@ -62,7 +68,7 @@ def least_deviance(loss_at: Callable[[float], Array], start: float) -> tuple[flo
             break
         step = -slope / curvature if slope else 0.0
         gain = -slope * step / 2
-        if gain <= _NEGLIGIBLE_GAIN * value < math.inf or constant + step == constant:
+        if gain <= _NEGLIGIBLE_GAIN * abs(value) < math.inf or constant + step == constant:
             return constant + step, 2 * max(value - gain, 0.0)
         if slope > 0:
             high = constant

@@ -14,7 +14,8 @@ CASES = [
     ("squared", "amount"),
     ("logistic", "side"),
     ("softmax", "grade"),
-    ({"type": "matching", "transfer": "sigmoid"}, "share"),
+    ("probit", "share"),
+    ("negative_binomial", "count"),
     ({"type": "quantile", "tau": 0.8}, "amount"),
 ]
 

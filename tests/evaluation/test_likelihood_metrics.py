@@ -14,6 +14,7 @@ from tests.evaluation.reference_data import frame_of
 
 EXACT = {"solve": {"tolerance": 1e-11}}
 OF_R = "deviance", "null_deviance", "log_likelihood", "aic"
+FAMILIES = sm.families
 TARIFF = [{"columns": ["agecat"], "categorical": True}, {"columns": ["area", "veh_value"]}]
 
 
@@ -38,6 +39,30 @@ def test_the_poisson_tariff_is_that_of_r():
     assert figures == pytest.approx([25383.732, 25506.972, 34842.431], abs=5e-4)
 
 
+def test_the_tweedie_tariff_is_that_of_r():
+    cars = frame_of("car_insurance.csv.gz")
+    spec = {"loss": "tweedie", "features": TARIFF}
+    found = train(spec, cars, cars.claimcst0 / cars.exposure, weight=cars.exposure)
+    figures = [found["deviance"], found["null_deviance"]]
+    assert figures == pytest.approx([3309990.7, 3352179.6], abs=0.05)
+    assert "aic" not in found and "log_likelihood" not in found
+
+
+def test_the_negative_binomial_is_that_of_r():
+    found = train({"loss": cl.NegativeBinomial(2)}, frame_of("quine.csv"), "Days")
+    expected = 239.111055498, 280.180672249, -553.259602270, 1120.519204540
+    assert [found[key] for key in OF_R] == pytest.approx(expected, rel=1e-9)
+
+
+def test_classes_are_counted_as_they_are_predicted():
+    random, X, _, _, z = portfolio(0)
+    y = z > random.logistic(size=len(z))
+    model = cl.solve({"loss": "cloglog"}, X, y)
+    found = model.result.metrics["train"]
+    assert found["accuracy"] == pytest.approx(np.mean(model.predict(X) == y))
+    assert found["brier"] == pytest.approx(np.mean((model.predict_proba(X)[:, 1] - y) ** 2))
+
+
 def test_a_dispersion_is_estimated_and_counted_as_in_r():
     engel = frame_of("engel.csv")
     weight = 1.0 + np.arange(len(engel)) % 3
@@ -51,19 +76,28 @@ def test_a_dispersion_is_estimated_and_counted_as_in_r():
     assert [found[key] for key in OF_R] == pytest.approx(expected, rel=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("has_offset", [False, True])
-@pytest.mark.parametrize("loss", ["poisson", "logistic", "shares"])
-def test_weights_and_offsets_are_those_of_statsmodels(loss, has_offset, seed):
+@pytest.mark.parametrize(
+    ("loss", "family", "outcome"),
+    [
+        ("poisson", FAMILIES.Poisson(), "counts"),
+        (cl.NegativeBinomial(2), FAMILIES.NegativeBinomial(alpha=1 / 2), "counts"),
+        ("logistic", FAMILIES.Binomial(), "classes"),
+        ("probit", FAMILIES.Binomial(FAMILIES.links.Probit()), "classes"),
+        ("logistic", FAMILIES.Binomial(), "shares"),
+        ("cloglog", FAMILIES.Binomial(FAMILIES.links.CLogLog()), "shares"),
+        ({"type": "matching", "transfer": "sigmoid"}, FAMILIES.Binomial(), "shares"),
+    ],
+)
+def test_weights_and_offsets_are_those_of_statsmodels(loss, family, outcome, has_offset, seed):
     random, X, offset, weight, z = portfolio(seed)
-    offset = offset if has_offset else None
-    family = sm.families.Poisson() if loss == "poisson" else sm.families.Binomial()
-    if loss == "shares":
+    offset = offset / 2 if has_offset else None
+    if outcome == "shares":
         hits = random.binomial(weight, expit(z))
         y, of_peer = hits / weight, {"endog": np.column_stack([hits, weight - hits])}
-        loss = {"type": "matching", "transfer": "sigmoid"}
     else:
-        y = random.poisson(np.exp(z)) if loss == "poisson" else random.binomial(1, expit(z))
+        y = random.poisson(np.exp(z)) if outcome == "counts" else random.binomial(1, expit(z))
         of_peer = {"endog": y, "freq_weights": weight}
     peer, null = (
         sm.GLM(exog=design, family=family, offset=offset, **of_peer).fit(tol=1e-12)

@@ -75,6 +75,9 @@ def test_each_metric_is_that_of_the_held_out_rows_and_prefers_a_fit_to_none(loss
     [
         ("poisson", "count", "deviance"),
         ("gamma", "time", "deviance"),
+        ("tweedie", "count", "deviance"),
+        ({"type": "tweedie", "power": [1.2, 1.8]}, "count", "mse"),
+        ({"type": "negative_binomial", "theta": [1, 10]}, "count", "log_likelihood"),
         ("squared", "count", "mse"),
         ("logistic", "side", "log_loss"),
         (QUANTILE, "count", "pinball"),
@@ -90,6 +93,7 @@ def test_the_default_metric_suits_the_loss(loss, outputs, metric):
 @pytest.mark.parametrize(
     ("loss", "metric", "words"),
     [
+        ({"type": "tweedie", "power": [1.2, 1.8]}, "deviance", "changes its meaning"),
         ("poisson", "aic", "training rows"),
         ("poisson", "null_deviance", "same for every candidate"),
         (QUANTILE, "share_below", "Use `pinball`"),
