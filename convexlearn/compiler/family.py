@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from convexlearn.arrays import Array, Indices
@@ -53,6 +53,8 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
     problem: ProblemT
     # The map between the problem's variables and the user's coefficients and intercept.
     coordinates: Coordinates
+    # For each parameter of the loss that was estimated from the training rows, a note on how.
+    estimates: tuple[str, ...] = ()
 
     # Compiling.
 
@@ -87,7 +89,10 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
         is_known = (start is not None and start.has_minimiser) or self.check_minimiser(budget)
         tolerance = self.spec.solve.tolerance
         incumbent = search(self, routes, tolerance, budget, start and self.carried(start), is_known)
-        return self.outcome(incumbent, routes)
+        outcome = self.outcome(incumbent, routes)
+        if self.estimates:
+            outcome = replace(outcome, notes=[*outcome.notes, *self.estimates])
+        return outcome
 
     def check_minimiser(self, budget: Budget) -> bool:
         """Return whether a minimiser is known to exist before solving. Raise if none does."""

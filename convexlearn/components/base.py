@@ -23,6 +23,9 @@ class Component(Section):
     type: str
     # The parameters that cross-validation is to choose. Meanwhile each has its first value.
     _choices: dict[str, Choice] = PrivateAttr(default_factory=dict)
+    # The parameters that are `auto` by default, and are then estimated from the training rows.
+    # Until then they are open choices too, though not cross-validation's.
+    estimable: ClassVar[tuple[str, ...]] = ()
     # The kind of component that a plug-in is, such as "loss". It is None for a built-in one.
     extends: ClassVar[str | None] = None
     # Whether it is a term that the user wrote in CVXPY.
@@ -75,9 +78,13 @@ class Component(Section):
         """Return the choice that each key offers, for the keys that offer one."""
         if not isinstance(given, Mapping):
             return {}
-        choices = {}
+        choices: dict[str, Choice] = {}
         for key, field in cls.model_fields.items():
             if key == "type":
+                continue
+            value = given.get(key, AUTO)
+            if key in cls.estimable and isinstance(value, str) and value == AUTO:
+                choices[key] = AUTO
                 continue
             other_meaning = cls.other_meaning_of_list(key, given)
             try:
@@ -118,6 +125,16 @@ def components_in(
                 yield from components_in(item, (*at, key, index))
         elif value is not None and isinstance(value, Section):
             yield from components_in(value, (*at, key))
+
+
+def estimated_in(section: Section) -> list[tuple[str | int, ...]]:
+    """Return the keys of the parameters within a section that are still to be estimated."""
+    return [
+        (*at, key)
+        for at, component in components_in(section)
+        for key in component.estimable
+        if component._choices.get(key) == AUTO
+    ]
 
 
 class Summand(Component):

@@ -163,7 +163,7 @@ def _is_pairwise(spec: Spec) -> bool:
 
 def _check_shape(spec: Spec, X: Any) -> None:
     if X.shape[0] == 1 and (spec.tune or choices_of(spec)):
-        raise DataError("X has one sample, which cannot be cross-validated. Give more rows.")
+        raise DataError("X has one sample, from which no parameter can be chosen. Give more rows.")
     if _is_pairwise(spec) and X.shape[0] != X.shape[1]:
         assert_all_finite(X, input_name="X")
         raise DataError(f"A precomputed kernel must be square, not of shape {X.shape}.")

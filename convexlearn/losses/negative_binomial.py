@@ -7,15 +7,17 @@ With t = z − log y, half the deviance is  (y + θ)·log(1 + y·(eᵗ − 1)/(y
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from convexlearn.arrays import Array, Entrywise
+from convexlearn.components.choices import AUTO
 from convexlearn.components.values import Positive
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses import negative_binomial_law
+from convexlearn.losses.count_shape import LARGEST_THETA, LEAST_THETA
 from convexlearn.losses.likelihoods import Likelihood
 from convexlearn.losses.log_link import (
     LogLink,
@@ -34,8 +36,13 @@ class NegativeBinomial(LogLink):
     is μ = eᶻ. With `theta: auto`, θ is estimated by maximum likelihood."""
 
     type: Literal["negative_binomial"] = "negative_binomial"
-    theta: Annotated[Positive, Field(ge=1e-12, le=1e12)] = 1.0
+    theta: Annotated[
+        Positive,
+        Field(ge=LEAST_THETA, le=LARGEST_THETA, default=AUTO, validate_default=True),
+        WithJsonSchema({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, {"const": AUTO}]}),
+    ]
     positional = ("theta",)
+    estimable = ("theta",)
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return CurveSum(_NegativeBinomialCurve(self.theta), y, weight)

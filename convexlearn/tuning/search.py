@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from convexlearn import blas_threads, clock, parallel
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.solve_run import solve_conditions
+from convexlearn.components.base import estimated_in
 from convexlearn.components.values import PYTHON_OBJECT
 from convexlearn.errors import DataError, SpecError, dotted
 from convexlearn.families.compiling import recompiled
@@ -88,24 +89,46 @@ def tuned(
     checkpointer: Checkpointer | None,
     open_remote: OpenRemoteFolds | None = None,
 ) -> CompiledTask:
-    """Return the task at the values that cross-validation chooses.
+    """Return the task at the values that cross-validation chooses, and at any estimate of θ.
 
     The folds are fitted by what `open_remote` yields, or else in this process.
     """
-    spec = task.spec
     started = clock.now()
-    limit = spec.solve.time_limit
+    limit = task.spec.solve.time_limit
     budget = Budget(limit and _TIME_FRACTION * limit)
+    is_estimated = bool(estimated_in(task.spec))
+    # A checkpoint does not say at which θ its folds were scored.
+    keeper = None if is_estimated else checkpointer
+
+    def choose(open_task: CompiledTask) -> CompiledTask:
+        return _cross_validated(open_task, budget, counter, keeper, open_remote)
+
     with solve_conditions(None, budget, keep_after):
-        search = _GridSearch(task, spec.tune or Tune(), budget, counter, checkpointer)
-        with open_remote(task, search.folds, budget) if open_remote else nullcontext() as remote:
-            search.run(remote)
-            values, tuning = search.conclude()
-    seconds = clock.now() - started
+        if is_estimated:
+            from convexlearn.tuning.alternation import with_theta_estimated
+
+            final = with_theta_estimated(task, choose, budget)
+        else:
+            final = choose(task)
+    return replace(final, timings=task.timings | {"tune": clock.now() - started})
+
+
+def _cross_validated(
+    task: CompiledTask,
+    budget: Budget,
+    counter: FitCounter | None,
+    checkpointer: Checkpointer | None,
+    open_remote: OpenRemoteFolds | None,
+) -> CompiledTask:
+    """Return the task at the best of its candidates, with the account of the search."""
+    spec = task.spec
+    search = _GridSearch(task, spec.tune or Tune(), budget, counter, checkpointer)
+    with open_remote(task, search.folds, budget) if open_remote else nullcontext() as remote:
+        search.run(remote)
+        values, tuning = search.conclude()
     final = recompiled(task, settled(spec, values), task.training, task.test) if values else task
     warnings = list(dict.fromkeys([*task.warnings, *final.warnings, *search.warnings]))
-    timings = task.timings | {"tune": seconds}
-    return replace(final, warnings=warnings, timings=timings, tuning=tuning)
+    return replace(final, warnings=warnings, tuning=tuning)
 
 
 def _data_size(task: CompiledTask) -> float:

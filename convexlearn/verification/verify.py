@@ -8,6 +8,7 @@ import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.working_bases import in_bases_of
+from convexlearn.components.base import estimated_in
 from convexlearn.errors import DataError, dotted, listing
 from convexlearn.expansions.base import BoostedExpansion
 from convexlearn.families.compiling import recompiled
@@ -78,8 +79,11 @@ def _has_same_uncertainty(model: ModelState, task: CompiledTask) -> bool:
 
 
 def _at_tuned_values(model: ModelState, task: CompiledTask) -> CompiledTask:
-    """Return the task at the values that tuning chose. The proof does not repeat the choice."""
+    """Return the task at the values that were tuned or estimated. The proof repeats neither."""
     chosen = model.result.tuning.chosen if model.result.tuning else {}
+    for key in estimated_in(task.spec):
+        if (estimate := model.spec.loss.to_dict().get(str(key[-1]))) is not None:
+            chosen = chosen | {dotted(key): estimate}
     choices = choices_of(task.spec)
     if not choices or any(dotted(key) not in chosen for key in choices):
         require_settled(task.spec, "A model that was not tuned for this")
