@@ -25,6 +25,7 @@ from solvers_bench.harness.runs import Job, Run, Status, relative_error
 from solvers_bench.harness.stopwatch import Overdue, Stopwatch, Timing
 from solvers_bench.methods.base import Fit, Library, Method, UnableError
 from solvers_bench.problems.evaluator import objective
+from solvers_bench.problems.frames import with_first_levels
 from solvers_bench.problems.tasks import Task
 
 # A run is repeated until it has this many repeats or has taken this long, for each pair.
@@ -41,11 +42,15 @@ def scores(task: Task, fit: Fit) -> list[float]:
     """Return the objective of a fit, at each of its points if it is a path."""
     if fit.objective is not None:
         return [fit.objective]
+    if task.kind == "frame" and not task.path:
+        fit = fit._replace(coef=with_first_levels(task.X, fit.coef))
     task = task.arranged("one_hot")
     if not task.path:
-        return [objective(task.spec, task.X, task.y, fit.coef, fit.intercept)]
+        return [objective(task.spec, task.X, task.y, fit.coef, fit.intercept, task.weight)]
     points = zip(task.path, fit.coef, fit.intercept, strict=True)
-    return [objective(task.at(strength), task.X, task.y, w, b) for strength, w, b in points]
+    return [
+        objective(task.at(strength), task.X, task.y, w, b, task.weight) for strength, w, b in points
+    ]
 
 
 def _needs_more_repeats(times: Sequence[float], behind: float = math.inf) -> bool:

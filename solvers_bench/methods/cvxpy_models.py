@@ -59,6 +59,15 @@ def _gamma(z: cp.Expression, y: Array) -> _Loss:
     return cp.sum(cp.multiply(y, cp.exp(-z)) + z) - np.sum(np.log(y) + 1), []
 
 
+def _tweedie(z: cp.Expression, y: Array, power: float, weight: Any = 1.0) -> _Loss:
+    a = 2 - power
+    b = power - 1
+    positive = np.flatnonzero(y)
+    rising = cp.sum(cp.multiply(weight / a, cp.exp(a * z)))
+    falling = (weight * y / b)[positive] @ cp.exp(-b * z[positive])
+    return rising + falling - np.sum(weight * y**a) / (a * b), []
+
+
 def _elastic_net(w: cp.Expression, strength: Any, l1_ratio: float) -> cp.Expression:
     return strength * (l1_ratio * cp.sum(cp.abs(w)) + (1 - l1_ratio) / 2 * cp.sum_squares(w))
 
@@ -91,6 +100,7 @@ LOSSES: dict[str, Callable[..., _Loss]] = {
     "epsilon_insensitive": _tube,
     "poisson": _poisson,
     "gamma": _gamma,
+    "tweedie": _tweedie,
     "residual_norm": lambda z, y: (cp.norm(cp.vec(z - y, order="F"), 2), []),
     "softmax": lambda z, y: (cp.sum(cp.log_sum_exp(z, axis=1)) - _true_class_scores(z, y), []),
     "multiclass_hinge": _crammer_singer,

@@ -12,7 +12,13 @@ from solvers_bench.methods.base import (
 )
 from solvers_bench.problems.tasks import Task
 
-_FAMILIES = {"squared": "normal", "logistic": "binomial", "poisson": "poisson", "gamma": "gamma"}
+_FAMILIES = {
+    "squared": "normal",
+    "logistic": "binomial",
+    "poisson": "poisson",
+    "gamma": "gamma",
+    "tweedie": "tweedie",
+}
 # It holds a dense Hessian, which at this width takes 0.8 GB.
 _WIDEST = 10_000
 
@@ -23,11 +29,15 @@ def _takes(task: Task) -> bool:
 
 
 def _fit(task: Task) -> Fit:
-    from glum import GeneralizedLinearRegressor
+    from glum import GeneralizedLinearRegressor, TweedieDistribution
 
-    alphas = task.strengths / len(task.y)
+    alphas = task.strengths / task.total_weight
+    is_tweedie = task.loss == "tweedie"
     model = GeneralizedLinearRegressor(
-        family=_FAMILIES[task.loss],
+        family=TweedieDistribution(task.spec["loss"]["power"])
+        if is_tweedie
+        else _FAMILIES[task.loss],
+        drop_first=task.kind == "frame" and task.penalty == "none",
         alpha=alphas.tolist() if task.path else alphas[0],
         alpha_search=bool(task.path),
         l1_ratio=task.l1_ratio,
@@ -35,7 +45,7 @@ def _fit(task: Task) -> Fit:
         gradient_tol=task.tolerance,
         max_iter=10_000,
     )
-    model.fit(task.X, np.maximum(task.y, 0) if task.loss == "logistic" else task.y)
+    model.fit(task.X, np.maximum(task.y, 0) if task.loss == "logistic" else task.y, task.weight)
     if task.path:
         return Fit(model.coef_path_, model.intercept_path_)
     return Fit(model.coef_, model.intercept_)

@@ -36,7 +36,7 @@ def _fit(task: Task, options: dict[str, Any]) -> Fit:
         return Fit(None, None, result.status, route=result.solver, objective=result.objective)
     spec = task.spec | {"solve": options}
     if task.path:
-        path = cl.solve_path(spec, task.X, task.y, strengths=list(task.path))
+        path = cl.solve_path(spec, task.X, task.y, weight=task.weight, strengths=list(task.path))
         claim = ", ".join(sorted({result.status for result in path.results}))
         return Fit(path.coefs, path.intercepts, claim, route=path.results[-1].solver)
     predict = None
@@ -46,7 +46,7 @@ def _fit(task: Task, options: dict[str, Any]) -> Fit:
         model = cl.solve(spec, X, task.y, groups=groups)
         coef: Any = model.coef, *(model.structure_weights or {}).values()
     else:
-        model = cl.solve(spec, task.X, task.y)
+        model = cl.solve(spec, task.X, task.y, weight=task.weight)
         if task.kind == "kernel":
             coef = coefficient_by_row(task, model.support, model.dual_coef)
             predict = model.predict

@@ -1,6 +1,9 @@
 """scikit-learn, with each of its solvers for a model."""
 
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from solvers_bench.methods.base import (
     UNLIMITED,
@@ -14,11 +17,15 @@ from solvers_bench.methods.base import (
     tolerance_grid,
 )
 from solvers_bench.methods.libsvm import CACHE_MEGABYTES, is_svm
+from solvers_bench.problems.frames import first_levels
 from solvers_bench.problems.tasks import Task
 
 _LIBRARY = Library("scikit-learn", ("sklearn.linear_model", "sklearn.svm"))
 _TOLERANCES = tolerance_grid(0, 12)
 _CLASSIFYING = ("logistic", "softmax")
+_LOG_LINKED = ("poisson", "gamma", "tweedie")
+# A frame of up to this many features is encoded densely, which is then faster.
+_WIDEST_DENSE = 100
 # A Hessian of more columns than this is too large to factorise at every step.
 _WIDEST_HESSIAN = 5000
 
@@ -50,7 +57,9 @@ def _coordinate_descent(task: Task) -> Fit:
 def _has_glm(solver: str, task: Task) -> bool:
     if solver == "saga":
         return is_linear(task, _CLASSIFYING, ["none", "l1", "l2", "elastic_net"])
-    losses = _CLASSIFYING if solver == "newton-cg" else (*_CLASSIFYING, "poisson", "gamma")
+    losses = _CLASSIFYING if solver == "newton-cg" else (*_CLASSIFYING, *_LOG_LINKED)
+    if task.loss == "tweedie":
+        task = task.arranged("one_hot")
     return is_linear(task, losses, ["none", "l2"]) and (
         solver != "newton-cholesky" or task.X.shape[1] <= _WIDEST_HESSIAN
     )
@@ -66,9 +75,26 @@ def _glm(solver: str, task: Task) -> Fit:
         model = LogisticRegression(C=C, l1_ratio=task.l1_ratio, random_state=0, **options)
         coef = model.fit(task.X, task.y).coef_
         return Fit(coef[0] if task.loss == "logistic" else coef.T, model.intercept_)
+    if task.loss == "tweedie":
+        return _tweedie(task, options)
     regressor = PoissonRegressor if task.loss == "poisson" else GammaRegressor
     model = regressor(alpha=task.strength / len(task.y), **options).fit(task.X, task.y)
     return Fit(model.coef_, model.intercept_)
+
+
+def _tweedie(task: Task, options: dict[str, Any]) -> Fit:
+    """Fit a Tweedie regression. A frame is encoded first, as others do within their own time."""
+    from sklearn.linear_model import TweedieRegressor
+
+    X = task.arranged("one_hot").X
+    if task.kind == "frame":
+        X = X.toarray() if X.shape[1] <= _WIDEST_DENSE else X
+        if task.penalty == "none":
+            X = X[:, np.delete(np.arange(X.shape[1]), first_levels(task.X))]
+    power = task.spec["loss"]["power"]
+    alpha = task.strength / task.total_weight
+    model = TweedieRegressor(power=power, alpha=alpha, link="log", **options)
+    return Fit(model.fit(X, task.y, task.weight).coef_, model.intercept_)
 
 
 def _has_ridge(task: Task) -> bool:

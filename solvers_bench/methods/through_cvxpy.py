@@ -42,6 +42,8 @@ def _solve(
     if threads:
         options[threads] = task.threads
     spec = task.spec
+    if task.weight is not None:
+        spec = spec | {"loss": spec["loss"] | {"weight": task.weight}}
     strength = cp.Parameter(nonneg=True)
     if task.path:
         spec = spec | {"regularizer": [spec["regularizer"][0] | {"strength": strength}]}

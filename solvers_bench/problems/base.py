@@ -33,6 +33,12 @@ def counts(score: Array, rng: np.random.Generator) -> Array:
     return rng.poisson(np.exp(np.minimum(score / 3, 5))).astype(float)
 
 
+def claim_costs(score: Array, rng: np.random.Generator) -> Array:
+    """Return the sums of a Poisson number of gamma amounts. About two in three are zero."""
+    n_claims = rng.poisson(np.exp(np.minimum(score / 4 - 1, 5)))
+    return rng.gamma(2 * n_claims, 50 * np.exp(score / 8))
+
+
 def heavy_tailed(score: Array, rng: np.random.Generator) -> Array:
     """Return the scores plus Student's t noise with three degrees of freedom."""
     return score + rng.standard_t(3, len(score))
@@ -75,6 +81,10 @@ class Problem:
         truth *= 2 / np.linalg.norm(truth)
         X = rng.standard_normal((self.rows, self.columns))
         return X, self.targets(X @ truth + 1, rng)
+
+    def weights(self) -> Array | None:
+        """Return the rows' weights, if they have any. Only the methods for `tweedie` take them."""
+        return None
 
     def accuracy(self, coef: Any) -> float | None:
         """Return the accuracy of these coefficients on test data, if the problem has any."""

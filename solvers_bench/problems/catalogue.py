@@ -12,6 +12,8 @@ import numpy as np
 from solvers_bench.problems.base import (
     Array,
     Problem,
+    Spec,
+    claim_costs,
     counts,
     gaussian,
     heavy_tailed,
@@ -22,6 +24,7 @@ from solvers_bench.problems.chains import CHAINS, Handwriting
 from solvers_bench.problems.datasets import Adult, Messages, Tabular
 from solvers_bench.problems.frames import Frame
 from solvers_bench.problems.generated import Correlated, Scattered, Text
+from solvers_bench.problems.insurance import CarInsurance
 from solvers_bench.problems.kernels import Curved, Spam, rbf_spec
 from solvers_bench.problems.matrices import Digits, LowRankRegression
 
@@ -63,6 +66,27 @@ def _frames(
         )
         for penalty, strength in strengths.items()
     ]
+
+
+def _tweedie(power: float, penalty: str | None = None, strength: float = 1.0) -> Spec:
+    return make_spec({"type": "tweedie", "power": power}, penalty, strength)
+
+
+_ALL_TERMS = ("agecat", "area", "veh_value", "veh_body", "veh_age", "gender")
+_TWEEDIE = (
+    CarInsurance("tweedie-cars", _tweedie(1.5)),
+    CarInsurance("tweedie-l2-cars", _tweedie(1.5, "l2", 1000.0), terms=_ALL_TERMS),
+    CarInsurance("tweedie-l1-cars", _tweedie(1.5, "l1", 1000.0), terms=_ALL_TERMS),
+    Problem("tweedie-1.2-dense", _tweedie(1.2, "l2"), claim_costs, rows=100_000, columns=60),
+    Frame(
+        "tweedie-1.8-l1-frame",
+        _tweedie(1.8, "l1", 30.0),
+        claim_costs,
+        rows=300_000,
+        columns=3,
+        levels=(6, 50, 500),
+    ),
+)
 
 
 def _weak_logistic(name: str, rows: int, columns: int, density: float, strength: float) -> Problem:
@@ -184,6 +208,7 @@ FULL = (
         *_frames("1m", 1_000_000, 8, [5, 10, 20, 50, 100, 300, 1000], l2=100.0, l1=100.0),
         *_frames("200k", 200_000, 2, [4, 40, 2000], l2=1.0, l1=5.0),
         *_frames("30k", 30_000, 20, range(3, 23), l2=1000.0, l1=30.0),
+        *(replace(problem, rival="glum") for problem in _TWEEDIE),
         Digits("softmax-digits", make_spec("softmax", "l2"), brightest=1.0),
     ),
     *_in_family(

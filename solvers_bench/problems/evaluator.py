@@ -1,4 +1,4 @@
-"""The one objective on which everybody is scored: Σᵢ loss(xᵢ·w + b, yᵢ) + Σ regularizers(w).
+"""The objective on which all are scored: Σᵢ weightᵢ·loss(xᵢ·w + b, yᵢ) + Σ regularizers(w).
 
 It is plain NumPy and shares no code with convexlearn or with any other method.
 """
@@ -28,6 +28,12 @@ def _huber(z: Array, y: Array, delta: float) -> Array:
     return np.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
 
 
+def _tweedie(z: Array, y: Array, power: float) -> Array:
+    a = 2 - power
+    b = power - 1
+    return np.exp(a * z) / a + y * np.exp(-b * z) / b - y**a / (a * b)
+
+
 LOSSES: dict[str, Callable[..., Array]] = {
     "absolute": lambda z, y: np.abs(z - y),
     "quantile": lambda z, y, tau: np.maximum(tau * (y - z), (1 - tau) * (z - y)),
@@ -39,6 +45,7 @@ LOSSES: dict[str, Callable[..., Array]] = {
     "epsilon_insensitive": lambda z, y, epsilon: np.maximum(0, np.abs(z - y) - epsilon),
     "poisson": lambda z, y: np.exp(z) - y - y * z + y * np.log(np.where(y > 0, y, 1)),
     "gamma": lambda z, y: y * np.exp(-z) + z - np.log(y) - 1,
+    "tweedie": _tweedie,
     "residual_norm": lambda z, y: np.sqrt(np.sum((z - y) ** 2)),
     "softmax": lambda z, y: np.logaddexp.reduce(z, axis=1) - z[indicators(y)],
     "multiclass_hinge": lambda z, y: (z + ~indicators(y)).max(axis=1) - z[indicators(y)],
@@ -141,7 +148,9 @@ def chain_accuracy(data: Any, y: Any, coef: Any) -> float:
     return float(n_correct / len(y))
 
 
-def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> float:
+def objective(
+    spec: Spec, X: Array, y: Array, coef: Any, intercept: Any, weight: Array | None = None
+) -> float:
     """Return the spec's objective at these coefficients.
 
     For a partly observed matrix, X holds each cell's row and column, and `coef` two factors. With a
@@ -167,7 +176,8 @@ def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> floa
     else:
         scores = X @ coef
     loss = dict(spec["loss"])
-    total = LOSSES[loss.pop("type")](scores + intercept, y, **loss).sum()
+    losses = LOSSES[loss.pop("type")](scores + intercept, y, **loss)
+    total = losses.sum() if weight is None else weight @ losses
     for term in map(dict, spec.get("regularizer", [])):
         total += REGULARIZERS[term.pop("type")](coef, **term)
     return float(total)

@@ -55,6 +55,20 @@ def widths(frame: Any) -> list[int]:
     return [len(dtype.categories) if dtype == "category" else 1 for dtype in frame.dtypes]
 
 
+def first_levels(frame: Any) -> list[int]:
+    """Return the position among the features of each category's first level."""
+    firsts = np.cumsum([0, *widths(frame)])
+    return [int(firsts[j]) for j, dtype in enumerate(frame.dtypes) if dtype == "category"]
+
+
+def with_first_levels(frame: Any, coef: Array) -> Array:
+    """Return the coefficients of all features, if a fit with no penalty left first levels out."""
+    if len(coef) == sum(widths(frame)):
+        return coef
+    places = first_levels(frame)
+    return np.insert(coef, places - np.arange(len(places)), 0.0)
+
+
 def one_hot(frame: Any) -> Any:
     """Return the sparse matrix that has a column for each level and each number, in their order."""
     from scipy import sparse

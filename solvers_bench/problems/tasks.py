@@ -26,6 +26,7 @@ class Task(NamedTuple):
     threads: int = 1
     prepared: Any = None  # what the method's `prepare` made of the data
     path: tuple[float, ...] = ()  # descending strengths of the first regularizer
+    weight: Array | None = None  # of each row
 
     @property
     def loss(self) -> str:
@@ -44,6 +45,11 @@ class Task(NamedTuple):
     def strengths(self) -> Array:
         """The strengths of the path, or the only one."""
         return np.array(self.path or [self.strength])
+
+    @property
+    def total_weight(self) -> float:
+        """What a library that minimises the mean loss divides by."""
+        return len(self.y) if self.weight is None else float(self.weight.sum())
 
     @property
     def l1_ratio(self) -> float:
@@ -111,7 +117,8 @@ class Task(NamedTuple):
     def arrays(self) -> list[Any]:
         """Return the arrays that hold the data."""
         if self.kind == "frame":
-            return [*column_arrays(self.X), self.y]
+            weights = [] if self.weight is None else [self.weight]
+            return [*column_arrays(self.X), self.y, *weights]
         parts = [*(self.X if isinstance(self.X, tuple) else [self.X]), self.y]
         held = ([p.data, p.indices, p.indptr] if hasattr(p, "nnz") else [p] for p in parts)
         return [array for arrays in held for array in arrays if array is not None]
@@ -156,7 +163,7 @@ def pose(problem: Problem, seed: int = 0) -> Task:
     The features are stored by columns where a penalty selects them, as coordinate descent likes,
     and otherwise by rows.
     """
-    task = Task(problem.spec, *problem.generate(seed))
+    task = Task(problem.spec, *problem.generate(seed), weight=problem.weights())
     if task.kind == "files":
         return task
     if size := problem.group_size:

@@ -45,6 +45,7 @@ PROBLEMS = [
             *("sqrt-lasso", "trace-norm", "logistic-l1-text", "poisson-200k", "kernel-svm-1500"),
             *("kernel-quantile", "hinge-l1", "huber-l1-text", "squared-hinge-text", "svm-dense"),
             *("poisson-l1-frame-200k", "poisson-l2-frame-200k"),
+            *("tweedie-1.2-dense", "tweedie-1.8-l1-frame"),
             *("logistic-elastic", "logistic-groups", "gamma-ridge", "softmax-l21"),
         )
     ),
@@ -82,13 +83,21 @@ def weak(task):
 
 TASKS = {problem.name: weak(pose(tiny(problem))) for problem in PROBLEMS}
 
+# As the car insurance data are posed: a frame with weights, and no penalty.
+TASKS["tweedie-weighted"] = TASKS["tweedie-1.8-l1-frame"]._replace(
+    spec=make_spec({"type": "tweedie", "power": 1.5}),
+    y=np.arange(90) % 11 * 20.0,
+    weight=np.linspace(0.1, 2, 90),
+)
+
 
 @cache
 def proved(name):
     task = TASKS[name]
     specs = [task.at(strength) for strength in task.path] or [task.spec]
     options = {"solve": {"tolerance": 1e-8}}
-    return [cl.solve(spec | options, task.X, task.y).result.objective for spec in specs]
+    models = (cl.solve(spec | options, task.X, task.y, weight=task.weight) for spec in specs)
+    return [model.result.objective for model in models]
 
 
 def reached(method, task, tolerance):
