@@ -5,8 +5,9 @@ other sign at z′, the supremum lies between z and z′, where g is below its t
 
     ℓ*(a) ≤ g(z) + |r|·|z′ − z|.
 
-That holds wherever the search for z stops, and the curvature only steers the search. A conjugate
-that is too high weakens the certificate's lower bound, and cannot make it false.
+That holds wherever the search for z stops. It rests on the function's own values and slopes, and
+the curvature only steers the search. A conjugate that is too high weakens the certificate's lower
+bound, and cannot make it false.
 
 At an end of the slope's range the supremum may lie at infinity. The search then goes on until r is
 rounding error, and what g can still gain is about the rounding of a·z, which is added.
@@ -116,7 +117,11 @@ class _Search:
         z = self.z
         length = np.abs(self._newton_step())
         is_near = np.abs(self.r) * length <= self.tolerance / 4
-        length = np.where(is_near, 2 * length + 2 * _EPSILON * np.abs(z), length)
+        # A step as long as the tolerance allows is not lost in the rounding of the slope.
+        allowed = np.minimum(
+            self.tolerance / np.abs(self.r), np.sqrt(self.tolerance / self.curvature)
+        )
+        length = np.where(is_near, np.fmax(2 * length, allowed / 4), length)
         last_length = np.abs(self.last_step)
         width = self.right - self.left
 
@@ -124,7 +129,7 @@ class _Search:
         is_at_end = (self.a == self.lower) | (self.a == self.upper)
         outward = np.where(self.is_slow | is_at_end, np.maximum(length, 2 * last_length), length)
         outward = np.fmin(outward, _GROWTH * (1 + np.abs(z - self.start) + _EPSILON * np.abs(z)))
-        is_converging = (length < width) & (is_near | (length <= last_length / 2))
+        is_converging = (length < width) & ((is_near & ~self.is_slow) | (length <= last_length / 2))
         inward = np.where(is_converging, length, width / 2)
         step = np.copysign(np.where(np.isinf(width), outward, inward), self.r)
         moved = np.where(z + step == z, np.nextafter(z, z + np.copysign(np.inf, step)), z + step)

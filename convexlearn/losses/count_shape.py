@@ -76,7 +76,8 @@ class CountShape:
             warnings.append(
                 "The counts are not overdispersed: they vary no more around this fit than "
                 "Poisson's would, so the likelihood rises with theta for ever. It is left at "
-                f"{theta:g}, where the fit is Poisson's. Use the loss `poisson`."
+                f"{theta:g}, where the fit is Poisson's. Use the loss `poisson`, or if the fit "
+                "follows the noise, a stronger regularizer."
             )
         if (self._counts % 1).any():
             warnings.append(

@@ -38,7 +38,7 @@ _BY_OUR_NAME = {
     "`gamma`": "reg:gamma gamma_deviance mean_gamma_deviance",
     "`tweedie`": "tw reg:tweedie compound_poisson tweedie_deviance mean_tweedie_deviance",
     "`negative_binomial`, whose `theta` is 1/alpha": (
-        "nb nb2 negbin negbinom negbinomial nbinom nbinom2 glm.nb negative.binomial"
+        "nb nb2 negbin negbinom negbinomial nbinom nbinom2 glm.nb NegativeBinomial"
     ),
     "`cox`": "coxph coxnet phreg survival survival:cox proportional_hazards partial_likelihood",
     "`ordinal`": (
@@ -49,7 +49,7 @@ _BY_OUR_NAME = {
 }
 
 FOREIGN_NAMES = {
-    name.replace("_", "").replace(":", "").replace(".", ""): ours
+    "".join(filter(str.isalnum, name.lower())): ours
     for ours, names in _BY_OUR_NAME.items()
     for name in names.split()
 }

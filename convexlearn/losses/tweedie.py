@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from pydantic import field_validator
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.components.values import Number, invalid
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
@@ -82,14 +82,26 @@ class _TweedieCurve(Curve):
         self.b = power - 1
 
     def value(self, z: Array, y: Array) -> Array:
-        rising = self.a * z
-        of_positive = np.expm1(rising * y) / self.a + np.expm1(-self.b * y * z) / self.b
-        return of_positive + np.exp(rising * (1 - y)) * ((1 - y) / self.a)
+        value, positive, t = self._rising(z, y)
+        value /= self.a
+        value[positive] = np.expm1(self.a * t) / self.a + np.expm1(-self.b * t) / self.b
+        return value
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        rising = np.exp(self.a * z)
-        falling = y * np.exp(-self.b * y * z)
-        return rising - falling, self.a * rising + self.b * falling
+        slope, positive, t = self._rising(z, y)
+        curvature = self.a * slope
+        falling = np.exp(-self.b * t)
+        slope[positive] -= falling
+        curvature[positive] += self.b * falling
+        return slope, curvature
+
+    def _rising(self, z: Array, y: Array) -> tuple[Array, tuple[Indices, ...], Array]:
+        """Return eᵃᵗ, and the places and scores of the positive targets, which are often few."""
+        if z.shape != y.shape:
+            z, y = np.broadcast_arrays(z, y)
+        positive = np.nonzero(y > 0)
+        rising = self.a * z
+        return np.exp(rising, out=rising), positive, z[positive]
 
     def conjugate(self, a: Array, y: Array) -> Array:
         conjugate = (xlogx(a) - a) / self.a

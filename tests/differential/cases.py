@@ -14,6 +14,16 @@ RESIDUAL_LOSSES = (
 )
 MARGIN_LOSSES = ("hinge", "hinge", "squared_hinge", "logistic", "logistic", "exponential")
 POSITIVE_LOSSES = ("poisson", "gamma")
+# Every second run of this many seeds draws a relative of its loss, which takes the same targets.
+RUN_OF_SEEDS = 4000
+RELATIVES = {
+    "squared": [{"type": "expectile", "tau": tau} for tau in (0.05, 0.8)],
+    "logistic": [{"type": "probit"}, {"type": "cloglog"}],
+    "poisson": [
+        *({"type": "tweedie", "power": power} for power in (1.1, 1.5, 1.9)),
+        *({"type": "negative_binomial", "theta": theta} for theta in (0.1, 2, 300)),
+    ],
+}
 CLASS_LOSSES = ("softmax", "multiclass_hinge")
 LINEAR_TAILS = ("absolute", "quantile", "huber", "epsilon_insensitive")
 WHOLE_SAMPLE = ("minimax", "residual_norm")
@@ -44,6 +54,10 @@ class Case:
     @property
     def is_joint(self):
         return self.loss["type"] in CLASS_LOSSES
+
+    @property
+    def is_of_residual(self):
+        return self.loss["type"] in (*RESIDUAL_LOSSES, "expectile")
 
     @property
     def n_plain(self):
@@ -126,6 +140,8 @@ def draw_case(seed):
         case.regularizers.append(_regularizer(random, case, natural, units.min()))
     for _ in range(pick(random, (0, 0, 1, 1, 2))):
         case.constraints.append(_constraint(random, natural))
+    if seed % (2 * RUN_OF_SEEDS) >= RUN_OF_SEEDS and kind in RELATIVES:
+        case.loss = pick(random, RELATIVES[kind])
     return case
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 import convexlearn as cl
 from tests.differential.direct import (
-    RESIDUAL_LOSSES,
     Point,
     made_feasible,
     objective_at,
@@ -64,7 +63,7 @@ def _floor(case, Y):
     width = case.X.shape[1] + 6
     is_real = (Y > 0).all() or not np.isin(Y, (-1, 0, 1)).all()
     constant = np.median(Y, axis=0) * is_real
-    if case.loss["type"] in ("poisson", "gamma"):
+    if case.loss["type"] in ("poisson", "gamma", "tweedie", "negative_binomial"):
         constant = np.log(Y.mean(axis=0))
     point = Point(np.zeros((width, Y.shape[1])), np.broadcast_to(constant, Y.shape))
     return 1e-6 * objective_at(case, Y, point)
@@ -72,7 +71,7 @@ def _floor(case, Y):
 
 def _rounding(case, ours):
     """Return what the rounding of x·w on the user's own columns can add to a perfect fit."""
-    if case.expansion or case.loss["type"] not in RESIDUAL_LOSSES:
+    if case.expansion or not case.is_of_residual:
         return 0.0
     blur = 4 * np.finfo(float).eps * np.abs(case.X) @ np.abs(ours.coef)
     return objective_at(case, 0 * blur, Point(0 * ours.coef, blur))

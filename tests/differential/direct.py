@@ -11,9 +11,9 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from tests.differential.cases import RESIDUAL_LOSSES
 from tests.support.matrix_oracle import constraints_of, joint_loss, regularizer_of
 from tests.support.oracle import loss_of
+from tests.support.smooth_atom import minimised
 
 # A sum meets its bound if it misses by this fraction of its terms.
 ROUNDING = 1e-13
@@ -103,7 +103,7 @@ def solve_directly(case, Y, conditioned):
     size = 1.0
     if conditioned:
         basis, change = conditioned_basis(case)
-        unit = float(np.median(np.abs(Y))) if case.loss["type"] in RESIDUAL_LOSSES else 1.0
+        unit = float(np.median(np.abs(Y))) if case.is_of_residual else 1.0
         nothing = Point(np.zeros((len(change), Y.shape[1])), np.zeros(Y.shape))
         size = objective_at(case, Y, nothing) / len(Y) or 1.0
     V = cp.Variable((len(change), Y.shape[1]))
@@ -112,13 +112,17 @@ def solve_directly(case, Y, conditioned):
     scores = unit * (basis.astype(float) @ V + np.ones((len(Y), 1)) @ b * case.intercept)
     limits = [limit for each in case.constraints for limit in constraints_of(each, coef)]
     problem = cp.Problem(cp.Minimize(_objective(case, Y, coef, scores) / size), limits)
+
+    def solve(program):
+        program.solve("CLARABEL", **({"tol_gap_rel": 1e-10} if conditioned else {}))
+        return program.value if program.status == cp.OPTIMAL else math.nan
+
     with warnings.catch_warnings(action="ignore"):
         try:
-            problem.solve("CLARABEL", **({"tol_gap_rel": 1e-10} if conditioned else {}))
+            if math.isnan(minimised(problem, solve)):
+                return None
         except cp.SolverError:
             return None
-    if problem.status != cp.OPTIMAL:
-        return None
     values = unit * V.value.astype(np.longdouble)
     found = Point(change @ values, basis @ values + unit * b.value * case.intercept)
     return made_feasible(case, found)

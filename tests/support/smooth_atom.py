@@ -46,6 +46,8 @@ class Smooth(Elementwise):
         z = self.args[0]
         at = np.zeros(z.shape) if z.value is None else z.value
         below, value, above = (self.formula(at + step) for step in (-STEP, 0, STEP))
+        if not np.isfinite(below + above).all():
+            raise cp.SolverError("the formula has overflowed")
         slope = (above - below) / (2 * STEP)
         curvature = np.maximum((above - 2 * value + below) / STEP**2, 1e-9)
         return value + cp.multiply(slope, z - at) + cp.multiply(curvature / 2, cp.square(z - at))
@@ -84,4 +86,4 @@ def minimised(problem, solve):
         reached = objective.value
         if has_settled:
             return reached
-    raise RuntimeError("the oracle's Newton steps did not settle")
+    raise cp.SolverError("the oracle's Newton steps did not settle")
