@@ -102,7 +102,7 @@ class _Search:
         is_endless &= (self.a == self.lower) | (self.a == self.upper)
         is_endless &= rounding > _STILL_RISING * (np.abs(g) + self.first_value)
         is_bound = np.isfinite(g) & ~is_endless
-        self.bound = np.fmin(self.bound, np.where(is_bound, g + gain + rounding, np.inf))
+        self.bound = np.fmin(self.bound, np.where(is_bound, g + gain + self.tolerance, np.inf))
         is_closed = (gain <= self.tolerance) | (width <= 4 * _EPSILON * np.abs(z))
         self.is_finished: Mask = is_closed & np.isfinite(g)
 
