@@ -52,7 +52,7 @@ def check_spec(spec: Spec) -> None:
 def check_expansions(spec: Spec) -> None:
     """Refuse the expansions that cannot be fitted on rows that the workers read."""
     for index, block in enumerate(spec.features or ()):
-        for step in block.steps():
+        for step in (step for factor in block.factors for step in factor.steps()):
             if step.learns == "rows":
                 reason = f"`{step.type}` chooses among all the rows, which no process holds"
                 remedy = "Use `random_fourier` or `spline`"

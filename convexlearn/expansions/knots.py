@@ -20,6 +20,19 @@ def even_levels(count: int) -> Array:
     return np.arange(1, count + 1) / (count + 1)
 
 
+def interpolated(values: Array, counts: Array, count: int) -> Array | None:
+    """Return `count` knots at R's quantiles of sorted distinct values that occur so many times.
+
+    The result is None if ties would put two knots together, or one at an end of the range.
+    """
+    cumulative = np.cumsum(counts)
+    ranks = (even_levels(count) * (cumulative[-1] - 1)).round(6)
+    below = values[np.searchsorted(cumulative, np.floor(ranks), "right")]
+    above = values[np.searchsorted(cumulative, np.ceil(ranks), "right")]
+    knots: Array = below + (ranks % 1) * (above - below)
+    return knots if np.diff([values[0], *knots, values[-1]]).min() > 0 else None
+
+
 def at_quantiles(values: Array, weights: Array, count: int) -> Knots:
     """Return `count` distinct inner knots among sorted distinct values, of which there are more.
 

@@ -20,7 +20,7 @@ from convexlearn.expansions.base import (
     State,
     short_numbers,
 )
-from convexlearn.expansions.knots import at_quantiles, even_levels
+from convexlearn.expansions.knots import at_quantiles, even_levels, interpolated
 from convexlearn.expansions.truncated_powers import amplification, b_splines, in_b_splines
 from convexlearn.expansions.working_basis import (
     LARGEST_GROUP,
@@ -121,19 +121,27 @@ class Spline(_Univariate, Powers):
     """Piecewise polynomials. `knots` is a list of the inner ones, or how many to put at quantiles.
     Listed knots are in the column's own unit, unless they are `in_units: standardized`. Beyond the
     training range, `bspline` goes on in a straight line, and `truncated_power` as its formulas
-    do."""
+    do. As R's `bs` has it, `constant: false` always leaves the first B-spline out, and
+    `interpolated: true` takes quantiles between values and without weights."""
 
     type: Literal["spline"] = "spline"
     knots: Annotated[_FunctionCount | list[Number], WrapValidator(_count_or_positions)] = 5
     basis: Literal["bspline", "truncated_power"] = "bspline"
     degree: Annotated[Count, Field(ge=1, le=10)] = 3
     in_units: Literal["standardized"] | None = None
+    constant: bool | None = None
+    interpolated: bool | None = None
     positional = ("knots", "basis")
     learns = "quantiles"
 
     @property
     def is_bspline(self) -> bool:
-        return self.basis == "bspline"
+        return self.basis == "bspline" and self.constant is not False
+
+    def fit(self, X: Any, context: FitContext) -> State:
+        if self.interpolated:
+            context = replace(context, weight=np.ones(len(context.weight)))
+        return super().fit(X, context)
 
     def quantile_levels(self, columns: Iterable[tuple[Array, Array]] = ()) -> Array:
         """Return the levels of the quantiles that decide the knots, in order.
@@ -171,12 +179,16 @@ class Spline(_Univariate, Powers):
             inner = values[(degree + 1) // 2 :][: len(values) - degree - 1]
         else:
             weights = np.bincount(codes, context.weight).view(np.float64)
-            inner = at_quantiles(values, weights, self.knots).positions
+            between = interpolated(values, weights, self.knots) if self.interpolated else None
+            inner = (
+                at_quantiles(values, weights, self.knots).positions if between is None else between
+            )
         width = len(inner) + degree + 1
         density = min(10 * (degree + 1) / width, 1.0) if self.basis == "bspline" else 1.0
         context.reserve(width * len(context.inputs), density)
         breaks = [low, *inner.tolist(), high]
         has_baseline = not context.baselines.isdisjoint(context.inputs[index].sources)
+        has_baseline |= self.constant is False
         return {"breaks": breaks, "degree": degree, "first": int(has_baseline)}
 
     def _listed_knots(self, low: float, high: float, index: int, context: FitContext) -> Array:

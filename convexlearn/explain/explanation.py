@@ -6,6 +6,7 @@ from typing import Any
 from convexlearn.compiler.description import Route, Statement
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted, listing
+from convexlearn.explain.blocks import block_lines, short_keys
 from convexlearn.explain.html import route_html, size_text, statement_html
 from convexlearn.explain.routes import first_route
 from convexlearn.explain.statement import statement_of
@@ -37,6 +38,9 @@ class Explanation:
     warnings: list[str]
     # Choices that change the problem, and that the spec left open.
     defaults: list[str] = field(default_factory=list)
+    # The spec's formula, if it has one, and the blocks of features that this compiles to.
+    formula: str | None = None
+    blocks: list[dict[str, Any]] = field(default_factory=list)
     _statement: Statement | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -47,12 +51,21 @@ class Explanation:
         text = f"{self.rows:,} rows, {self.features:,} features"
         return f"{text}, {self.outputs:,} outputs" if self.outputs > 1 else text
 
+    def _formula_lines(self) -> list[str]:
+        if self.formula is None:
+            return []
+        first, *others = block_lines(self.blocks) or ["none"]
+        formula = " ".join(self.formula.split())
+        indented = (f"            {line}" for line in others)
+        return [f"Formula     {formula}", f"Blocks      {first}", *indented, ""]
+
     def _repr_html_(self) -> str:
         plain = Statement(self.objective, self.constraints, [self.notation])
         route = Route(*(getattr(self, name) for name in Route._fields))
         return for_notebook(
             statement_html(self._statement or plain),
             note(" ".join([f"On {self._data_size()}.", *self.defaults])),
+            items(block_lines(self.blocks)),
             items(self.warnings, class_="warnings"),
             route_html(route, self.program),
         )
@@ -66,6 +79,7 @@ class Explanation:
             *(f"subject to  {constraint}" for constraint in self.constraints),
             f"where       {self.notation}",
             "",
+            *self._formula_lines(),
             f"Data        {self._data_size()}",
             f"Program     {program}",
             f"Route       {self.solver}, {self.form} form: {self.reason}",
@@ -106,6 +120,8 @@ def explain_task(task: CompiledTask) -> Explanation:
         program=program_class(task.needs),
         warnings=warnings,
         defaults=task.defaults(),
+        formula=spec.formula,
+        blocks=[short_keys(block) for block in spec.features or () if spec.formula],
         _statement=statement,
         **first_route(task)._asdict(),
     )

@@ -1,12 +1,14 @@
 """A task's objective and constraints, in mathematics."""
 
 import re
+from collections.abc import Iterator
 
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
-from convexlearn.features.columns import Columns
+from convexlearn.features.crossed import Crossed, encoder_of
 from convexlearn.features.expanded import Expanded
+from convexlearn.features.fitted import FeaturePart
 from convexlearn.kernels.combined import MultipleKernel
 
 _MOST_TARGETS = 8
@@ -92,15 +94,24 @@ def _notation(task: CompiledTask) -> list[str]:
     notes = [score, *(text for symbol, text in derived.items() if symbol in symbols), target]
     if kernel := task.kernel or task.spec.kernel:
         notes.append(f"x is mapped so that inner products are {kernel.formula()}")
-    for part in task.features.parts:
-        encoder = part if isinstance(part, Columns) else part.inputs
-        if encoder.logs:
-            notes.append(f"{listing([*encoder.logs], most=4)} in logarithms")
-        for column, bands in encoder.bands.items():
-            notes.append(f"{column!r} cut into {len(bands.names):,} bands")
-        if isinstance(part, Expanded):
-            steps = " then ".join(step.type for step in part.steps)
-            notes.append(f"{listing(part.columns, most=4)} expanded by {steps}")
+    notes += dict.fromkeys(note for part in task.features.parts for note in _notes_on(part))
     if task.features.deviations is not None and task.spec.regularizer:
         notes.append("and regularizers see standardised w")
     return notes
+
+
+def _notes_on(part: FeaturePart) -> Iterator[str]:
+    """Yield a clause for each thing that is done to a part's columns."""
+    if isinstance(part, Crossed):
+        for factor in part.factors:
+            yield from _notes_on(factor)
+        yield " by ".join(listing(factor.columns, most=4) for factor in part.factors)
+        return
+    encoder = encoder_of(part)
+    if encoder.logs:
+        yield f"{listing([*encoder.logs], most=4)} in logarithms"
+    for column, bands in encoder.bands.items():
+        yield f"{column!r} cut into {len(bands.names):,} bands"
+    if isinstance(part, Expanded):
+        steps = " then ".join(step.type for step in part.steps)
+        yield f"{listing(part.columns, most=4)} expanded by {steps}"

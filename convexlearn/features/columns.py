@@ -58,6 +58,8 @@ class ColumnSettings:
     # The numeric columns that are read as bands, and those read as logarithms, with their shifts.
     bands: Mapping[str, Bands] = field(default_factory=dict)
     logs: Mapping[str, float] = field(default_factory=dict)
+    # Whether a reference level that has a feature still stands for levels not seen in training.
+    keeps_reference: bool = False
 
     @property
     def states_kind(self) -> bool:
@@ -90,7 +92,8 @@ class Columns:
     dropping: frozenset[str] = frozenset()
     # Columns of dates, with the order that training settled, if it needed one.
     dates: dict[str, DateOrder | None] = field(default_factory=dict)
-    # The position of each baseline that is not its column's first level.
+    # The position of each baseline that is not its column's first level. In a factor of a product,
+    # that of each reference level, though it has a feature.
     references: dict[str, int] = field(default_factory=dict)
     # Levels of a stated order that training lacked, each with the position of its neighbour.
     absent: dict[str, list[tuple[Label, int]]] = field(default_factory=dict)
@@ -255,7 +258,8 @@ class Columns:
         else:
             known, unseen = self._match(table, column)
         if unseen:
-            treated = "its baseline level" if column in self.baselines else "no level at all"
+            has_reference = column in self.baselines or column in self.references
+            treated = "its baseline level" if has_reference else "no level at all"
             table.warn(
                 f"{table.source}: column {column!r} has levels {UNSEEN} "
                 f"({listing(unseen)}). They count as {treated}."
@@ -267,6 +271,8 @@ class Columns:
         if (baseline := self.baseline(column)) is not None:
             by_level[baseline:-1] -= 1
             by_level[baseline] = 0
+        elif column in self.references:
+            by_level[-1] = by_level[self.references[column]]
         codes = by_level.take(known)
         if column in self.flagged:
             codes[gaps] = self._starts[k + 1]
@@ -408,6 +414,8 @@ def arranged(
             baselines.add(column)
             if reference:
                 references[column] = reference
+        elif source.keeps_reference:
+            references[column] = reference
     return replace(
         fitted,
         levels=levels,

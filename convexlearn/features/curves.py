@@ -6,6 +6,7 @@ polynomial piece is cut up first. Other curves are compared at many points.
 """
 
 import math
+from itertools import product
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from convexlearn.data import Label, Table, as_table
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Pieces
 from convexlearn.features.columns import Columns
+from convexlearn.features.crossed import Crossed, encoder_of
 from convexlearn.features.fitted import FeaturePart, Features
 from convexlearn.features.level_order import no_order
 
@@ -22,6 +24,7 @@ _LEAST_CELLS = 64
 _LEAST_CUTS = 4
 _GRID_POINTS = 1000
 _MOST_VALUES = 250
+_MOST_CURVES = 2000
 
 
 def rises(features: Features, column: str, table: Table) -> SparseMatrix:
@@ -32,14 +35,10 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     if column not in features.columns:
         raise SpecError(f"{column!r} is a feature. Name the column that it is made from.")
     chosen = features.select([column])
-    if mixed := [features.names[j] for j in chosen if len(features.sources[j]) > 1]:
-        raise SpecError(
-            f"The curve of {column!r} depends on other columns, through {mixed[0]!r}. Give the "
-            "column a block of its own, or a polynomial `interactions: false`."
-        )
     parts = [part for part in features.parts if column in part.columns]
+    settings = _levels_with_own_curves(parts, column)
     points: Array | list[Label]
-    if all(column in _encoder(part).levels for part in parts):
+    if all(column in encoder_of(part).levels for part in parts):
         points = _ordered_levels(parts, column)
         degree = 1
     elif table.is_numeric(column):
@@ -49,14 +48,17 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
         raise SpecError(f"{column!r} is free text, which has no order. Remove this constraint.")
     if not len(points):
         return sparse.csr_array((0, len(features.names)))
-    curve = sparse.hstack([_curve(part, column, points) for part in parts], format="csr")
+    curves = [
+        sparse.hstack([_curve(part, column, points, levels) for part in parts], format="csr")
+        for levels in settings
+    ]
     if degree == 1:
-        rows = curve[1:] - curve[:-1]
+        rows = sparse.vstack([curve[1:] - curve[:-1] for curve in curves])
     else:
-        steps = _bernstein_steps(degree)
-        rows = sparse.kron(sparse.eye_array(len(points) // (degree + 1)), steps) @ curve
+        steps = sparse.kron(sparse.eye_array(len(points) // (degree + 1)), _bernstein_steps(degree))
+        rows = sparse.vstack([steps @ curve for curve in curves])
     # What is left of a difference between equal values is rounding error.
-    floor = 1e-13 * dense(abs(curve).max(axis=0)).ravel()
+    floor = 1e-13 * dense(abs(sparse.vstack(curves)).max(axis=0)).ravel()
     rows = sparse.csr_array(rows)
     rows.data *= np.abs(rows.data) > floor[rows.indices]
     rows.eliminate_zeros()
@@ -66,6 +68,27 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     differs = (rows[1:] - rows[:-1]).power(2).sum(axis=1) > 1e-18
     is_new = np.append(True, differs)[: rows.shape[0]]
     return rows[is_new] @ sparse.eye_array(len(features.names), format="csr")[chosen]
+
+
+def _levels_with_own_curves(parts: list[FeaturePart], column: str) -> list[dict[str, Label]]:
+    """Return each choice of levels of the categories that `by` gives the column a curve for."""
+    levels: dict[str, list[Label]] = {}
+    for part in parts:
+        categories = part.inputs.levels if isinstance(part, Crossed) else {}
+        for feature in (each for each in part.features if column in each.sources):
+            others = [name for name in feature.sources if name != column]
+            if not all(map(categories.__contains__, others)):
+                raise SpecError(
+                    f"The curve of {column!r} depends on other columns, through {feature.name!r}. "
+                    "Give the column a block of its own, or a polynomial `interactions: false`."
+                )
+            levels |= {name: categories[name] for name in others}
+    if (count := math.prod(map(len, levels.values()))) > _MOST_CURVES:
+        raise SpecError(
+            f"{column!r} has {count:,} curves, and {_MOST_CURVES:,} can be kept monotone. Use "
+            "categories with fewer levels in `by`."
+        )
+    return [dict(zip(levels, choice, strict=True)) for choice in product(*levels.values())]
 
 
 def _bernstein_steps(degree: int) -> Array:
@@ -90,12 +113,8 @@ def monotonicity_note(features: Features, column: str) -> str | None:
     return f"The curve of {column!r} is kept monotone {how}. The certificate is for that problem."
 
 
-def _encoder(part: FeaturePart) -> Columns:
-    return part if isinstance(part, Columns) else part.inputs
-
-
 def _ordered_levels(parts: list[FeaturePart], column: str) -> list[Label]:
-    for encoder in map(_encoder, parts):
+    for encoder in map(encoder_of, parts):
         levels = encoder.levels[column]
         if column in encoder.orders:
             return [levels[j] for j in encoder.orders[column].tolist()]
@@ -113,7 +132,10 @@ def _all_pieces(parts: list[FeaturePart], column: str) -> list[Pieces | None]:
 
 def _pieces(part: FeaturePart, column: str) -> Pieces | None:
     """Return the polynomial pieces of a part's curve, in the column's own units, if it has any."""
-    encoder = _encoder(part)
+    if isinstance(part, Crossed):
+        factors = [factor for factor in part.factors if column in factor.columns]
+        return _pieces(factors[0], column) if len(factors) == 1 else None
+    encoder = encoder_of(part)
     if column in encoder.levels:
         return Pieces(np.zeros(0), 0)
     if column in encoder.logs:
@@ -162,12 +184,14 @@ def _some_value(encoder: Columns, column: str) -> Label:
     return 1.0 + abs(2 * encoder.logs[column]) if column in encoder.logs else 0.0
 
 
-def _curve(part: FeaturePart, column: str, points: Array | list[Label]) -> SparseMatrix:
-    """Return the part's features of this column at these values of it."""
+def _curve(
+    part: FeaturePart, column: str, points: Array | list[Label], levels: dict[str, Label]
+) -> SparseMatrix:
+    """Return the part's features of this column at these values of it, and these other levels."""
     from scipy import sparse
 
-    encoder = _encoder(part)
-    filler = {c: [_some_value(encoder, c)] * len(points) for c in encoder.columns}
+    encoder = encoder_of(part)
+    filler = {c: [levels.get(c, _some_value(encoder, c))] * len(points) for c in encoder.columns}
     matrix = written_out(part.matrix(as_table(filler | {column: points})))
     of_column = [j for j, each in enumerate(part.features) if column in each.sources]
     return sparse.csr_array(matrix[:, of_column])

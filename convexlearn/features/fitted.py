@@ -28,11 +28,12 @@ from convexlearn.errors import DataError, SpecError, listing, suggest
 from convexlearn.expansions.base import BoostedExpansion, Expansion, State
 from convexlearn.expansions.working_basis import without_noise
 from convexlearn.features.columns import Columns, standardised
+from convexlearn.features.crossed import Crossed
 from convexlearn.features.expanded import Expanded, read_texts
 from convexlearn.features.operators import LEAST_COMPILED
 from convexlearn.kernels.base import Kernel, Points
 
-FeaturePart: TypeAlias = Columns | Expanded
+FeaturePart: TypeAlias = Columns | Expanded | Crossed
 # In place of a feature's position: a baseline level, whose coefficient is fixed at zero.
 LEFT_OUT = -1
 # With fewer entries than this, a fit on a dense matrix is done before numba would have loaded.
@@ -86,8 +87,8 @@ class Features:
 
     def _per_feature(self, key: str, default: float) -> Array | None:
         """Return the parts' "means" or "deviations" in one array, or None if no block has any."""
-        encoders = [part if isinstance(part, Columns) else part.inputs for part in self.parts]
-        if all(getattr(encoder, key) is None for encoder in encoders):
+        scaled = [part.inputs if isinstance(part, Expanded) else part for part in self.parts]
+        if all(getattr(each, key) is None for each in scaled):
             return None
         by_part = []
         for part in self.parts:
@@ -182,6 +183,16 @@ class Features:
         return positions
 
     @cached_property
+    def terms(self) -> dict[str, list[int]]:
+        """The positions of the products that `by` makes, by their columns' names, as in "a:b"."""
+        positions: dict[str, list[int]] = {}
+        for part, span in zip(self.parts, self.spans, strict=True):
+            for position in range(span.start, span.stop) if isinstance(part, Crossed) else ():
+                if len(sources := self.sources[position]) > 1:
+                    positions.setdefault(":".join(sources), []).append(position)
+        return positions
+
+    @cached_property
     def _by_name(self) -> dict[str, int]:
         return dict(zip(self.names, range(len(self.names)), strict=True))
 
@@ -197,7 +208,7 @@ class Features:
         for part in self.parts:
             if isinstance(part, Columns):
                 encoders |= dict.fromkeys(part.levels, part)
-            elif all(step.keeps_levels for step in part.steps):
+            elif isinstance(part, Expanded) and all(step.keeps_levels for step in part.steps):
                 encoders |= dict.fromkeys(part.inputs.levels, part.inputs)
         return encoders
 
@@ -245,7 +256,10 @@ class Features:
         for spelling in (name, f"x{name}"):
             if spelling in self._by_column or spelling in self._by_name:
                 return spelling
-        known = [*(self._by_column | self._by_name)]
+        for term in self.terms:
+            if sorted(term.split(":")) == sorted(name.split(":")):
+                return term
+        known = [*(self._by_column | self._by_name | self.terms)]
         alike = [other for other in known if other.casefold() == name.strip().casefold()]
         if len(alike) == 1:
             return alike[0]
@@ -263,13 +277,15 @@ class Features:
         name = self.spelling(name)
         if name in self._by_column and not (narrow and name in self._by_name):
             return self._by_column[name]
+        if name in self.terms and not (narrow and name in self._by_name):
+            return self.terms[name]
         return [self._by_name[name]]
 
     def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
         """Return the positions of the named features, or of all if `names` is None.
 
-        A column's name stands for all that is made from it, or if `narrow` for the one feature of
-        that name where there is one.
+        A column's name stands for all that is made from it, and "a:b" for all the products of those
+        columns. If `narrow`, either stands for the one feature of that name where there is one.
         """
         if names is None:
             return np.arange(len(self.names))

@@ -1,9 +1,11 @@
 """Which coefficients are neighbours, for a penalty on their differences.
 
 Numeric features form one chain, as the wavelengths of a spectrum do. The levels of each category
-form their own, and so do the functions of each column's spline.
+form their own, and so do the functions of each column's spline. With `by`, each such chain is
+repeated for every level of the other factors.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from convexlearn.arrays import Indices
 from convexlearn.errors import SpecError
 from convexlearn.expansions.univariate import Spline
 from convexlearn.features.columns import Columns
+from convexlearn.features.crossed import Crossed, encoder_of, positions_among
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import LEFT_OUT, Features
 from convexlearn.features.level_order import no_order
@@ -38,7 +41,9 @@ def chains(features: Features, names: Sequence[str] | None) -> list[Indices]:
     for name in names or ():
         if (column := features.column_with_baseline(name)) is not None:
             builder.add(("levels", column), LEFT_OUT)
-        elif features.spelling(name.removesuffix("^1")) in features.columns:
+        elif (spelling := features.spelling(name.removesuffix("^1"))) in features.columns:
+            builder.add_all(features.select([name]), spelling)
+        elif spelling in features.terms:
             builder.add_all(features.select([name]))
         else:
             builder.add_named(int(features.select([name])[0]))
@@ -62,11 +67,11 @@ class _Chains:
         # The features of plain numbers, though another block may cut their columns into bands.
         self._numbers: set[int] = set()
         for part, span in zip(features.parts, features.spans, strict=True):
-            encoder = part.inputs if isinstance(part, Expanded) else part
+            encoder = encoder_of(part)
             self._encoders = dict.fromkeys(encoder.levels, encoder) | self._encoders
             if isinstance(part, Expanded):
                 self._splines |= _spline_bases(part, span.start)
-            elif not part.levels:
+            elif isinstance(part, Columns) and not part.levels:
                 self._numbers.update(range(span.start, span.stop))
         self._levels = {
             position: column
@@ -92,8 +97,16 @@ class _Chains:
         else:
             self.add(("products", *filter(self._encoders.__contains__, sources)), position)
 
-    def add_all(self, positions: Indices) -> None:
-        """Add features that were not named one by one, so that their order is ours to know."""
+    def add_all(self, positions: Indices, column: str | None = None) -> None:
+        """Add features that were not named one by one, so that their order is ours to know.
+
+        Products are neighbours along the `column` that named them, if one did.
+        """
+        for part, span in zip(self._features.parts, self._features.spans, strict=True):
+            if isinstance(part, Crossed):
+                is_inside = (span.start <= positions) & (positions < span.stop)
+                self._add_products(part, span.start, positions[is_inside] - span.start, column)
+                positions = positions[~is_inside]
         for position in positions.tolist():
             feature = self._described[position]
             if position in self._levels:
@@ -112,6 +125,29 @@ class _Chains:
                 if (basis := self._splines.get(position)) and basis.has_baseline:
                     self.add(("spline", basis.start), LEFT_OUT)
                 self.add_named(position)
+
+    def _add_products(self, part: Crossed, start: int, chosen: Indices, column: str | None) -> None:
+        """Add the chains of one factor, once for each choice of the other factors' features."""
+        if not len(chosen):
+            return
+        varying = [k for k, width in enumerate(part.widths) if width > 1]
+        if not varying:
+            self.add(("products",), start)
+            return
+        axis = next((k for k in varying if column in part.factors[k].columns), varying[0])
+        stride = math.prod(part.widths[:axis])
+        places = part.places_of(part.kept[chosen])[axis]
+        origins = np.unique(part.kept[chosen] - stride * places).tolist()
+        sources = dict.fromkeys(c for j in places for c in part.factors[axis].features[j].sources)
+        alone = _Chains(Features([part.factors[axis]]))
+        alone.add_all(alone._features.select(list(sources)))
+        for kind, members in alone.chains.items():
+            chain = np.fromiter(members, np.intp)
+            for origin in origins:
+                cells = np.where(chain == LEFT_OUT, LEFT_OUT, origin + stride * chain)
+                for position in positions_among(cells, part.kept).tolist():
+                    member = LEFT_OUT if position < 0 else start + position
+                    self.add(("by", start, axis, origin, *kind), member)
 
     def _add_category(self, column: str) -> None:
         if column in self._whole:

@@ -7,8 +7,9 @@ import numpy as np
 from convexlearn.data import label_text
 from convexlearn.expansions.base import State
 from convexlearn.features.columns import Columns
+from convexlearn.features.crossed import Crossed
 from convexlearn.features.expanded import Expanded
-from convexlearn.features.fitted import Features
+from convexlearn.features.fitted import FeaturePart, Features
 from convexlearn.model.packing import columns_state
 
 # What is computed again on another machine, or over parts, agrees to this fraction of its size.
@@ -48,17 +49,32 @@ def are_same_features(
     if not _take_arrays_alike(saved, expected):
         return False
     for index, (part, other) in enumerate(zip(saved.parts, expected.parts, strict=True)):
-        if isinstance(part, Columns) and isinstance(other, Columns):
-            is_same = _are_same_columns(part, other, compare_scales)
-        elif isinstance(part, Expanded) and isinstance(other, Expanded):
-            # What boosting found is the solution itself, which the certificate has judged.
-            is_boosted = index == expected.generated and not other.names
-            is_same = _is_same_block(part, other, is_boosted, has_rows)
-        else:
-            is_same = False
-        if not is_same:
+        # What boosting found is the solution itself, which the certificate has judged.
+        is_boosted = index == expected.generated and not other.names
+        if not _is_same_part(part, other, compare_scales, is_boosted, has_rows):
             return False
     return True
+
+
+def _is_same_part(
+    saved: FeaturePart,
+    expected: FeaturePart,
+    compare_scales: bool,
+    is_boosted: bool,
+    has_rows: bool,
+) -> bool:
+    if isinstance(saved, Columns) and isinstance(expected, Columns):
+        return _are_same_columns(saved, expected, compare_scales)
+    if isinstance(saved, Expanded) and isinstance(expected, Expanded):
+        return _is_same_block(saved, expected, is_boosted, has_rows)
+    if not isinstance(saved, Crossed) or not isinstance(expected, Crossed):
+        return False
+    if saved.widths != expected.widths or not np.array_equal(saved.kept, expected.kept):
+        return False
+    if compare_scales and not _have_same_scales(saved, expected):
+        return False
+    pairs = zip(saved.factors, expected.factors, strict=True)
+    return all(_is_same_part(one, other, True, False, has_rows) for one, other in pairs)
 
 
 def _take_arrays_alike(saved: Features, expected: Features) -> bool:
@@ -82,8 +98,10 @@ def _are_same_columns(saved: Columns, expected: Columns, compare_scales: bool) -
     # A mean that cancels to zero has only the absolute accuracy of its sum.
     if not all(np.isclose(saved.fills[c], fill, 1e-9, 1e-12) for c, fill in expected.fills.items()):
         return False
-    if not compare_scales:
-        return True
+    return not compare_scales or _have_same_scales(saved, expected)
+
+
+def _have_same_scales(saved: Columns | Crossed, expected: Columns | Crossed) -> bool:
     unit = 1.0 if expected.deviations is None else expected.deviations
     stretch = (1.0 if saved.deviations is None else saved.deviations) / unit
     saved_means = 0.0 if saved.means is None else saved.means

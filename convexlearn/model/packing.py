@@ -1,5 +1,6 @@
 """Plain data for the model file's header, with its arrays set aside by name. Also the features."""
 
+import math
 from dataclasses import asdict
 from itertools import pairwise
 from typing import Annotated, Any, Literal
@@ -15,8 +16,10 @@ from convexlearn.errors import ModelFileError
 from convexlearn.expansions.base import Expansion
 from convexlearn.expansions.working_basis import Demand
 from convexlearn.features.columns import Columns
+from convexlearn.features.crossed import Crossed, Factor
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import FeaturePart, Features
+from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec
 
 _ARRAY = "$array"
@@ -91,6 +94,16 @@ def features_as_data(features: Features) -> dict[str, Any]:
 def _part_state(part: FeaturePart) -> dict[str, Any]:
     if isinstance(part, Columns):
         return columns_state(part)
+    if isinstance(part, Crossed):
+        return {
+            "block": part.block,
+            "factors": list(map(_part_state, part.factors)),
+            # A cell's number may have more digits than the archive's floats hold.
+            "kept": list(part.places_of(part.kept)),
+            "fixed": list(part.places_of(part.fixed)),
+            "deviations": part.deviations,
+            "means": part.means,
+        }
     return columns_state(part.inputs) | {"block": part.block, "states": part.states}
 
 
@@ -127,10 +140,34 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
 
 
 def _part_from(state: dict[str, Any], spec: Spec) -> FeaturePart:
+    if "block" not in state:
+        return _columns_from(state)
+    block = (spec.features or [])[state["block"]]
+    return _product_from(state, block) if "factors" in state else _factor_from(state, block)
+
+
+def _product_from(state: dict[str, Any], block: Block) -> Crossed:
+    pairs = zip(state["factors"], block.factors, strict=True)
+    factors = [_factor_from(saved, factor) for saved, factor in pairs]
+    widths = [len(factor.names) for factor in factors]
+    cells = []
+    for places in (state["kept"], state["fixed"]):
+        is_empty = not math.prod(widths)
+        cells.append(places[0][:0] if is_empty else np.ravel_multi_index(places, widths, order="F"))
+        if cells[-1].ndim != 1 or (np.diff(cells[-1]) <= 0).any():
+            raise ValueError("the cells are not in order")
+    kept, fixed = cells
+    for scales in (state["deviations"], state["means"]):
+        if scales is not None and scales.shape != kept.shape:
+            raise ValueError("scales do not match the products")
+    return Crossed(factors, state["block"], kept, fixed, state["deviations"], state["means"])
+
+
+def _factor_from(state: dict[str, Any], block: Block) -> Factor:
     columns = _columns_from(state)
     if "block" not in state:
         return columns
-    steps: list[Expansion] = (spec.features or [])[state["block"]].steps()
+    steps: list[Expansion] = block.steps()
     if len(steps) != len(state["states"]):
         raise ValueError("states do not match the expansions")
     expanded = Expanded(columns, state["block"], steps, state["states"])

@@ -13,7 +13,7 @@ _FLAGS = {"solve.solver": "--solver", "solve.form": "--form"}
 _SHORT_FOR = dict.fromkeys(
     ("loss", "regularizer", "constraints", "norm", "kernel", "kernels", "expand"), "type"
 )
-_SHORT_FOR["features"] = "columns"
+_SHORT_FOR |= dict.fromkeys(("features", "by"), "columns")
 
 
 def override(data: Any, origin: Origin, setting: str) -> Any:
@@ -24,7 +24,10 @@ def override(data: Any, origin: Origin, setting: str) -> Any:
     if not equals or not parts or parts[0].isdecimal():
         raise SpecError(f"{label}: write key.path=value, as in loss.tau=0.9.")
     # A separator or a decimal mark needs no quotes, though YAML would want them.
-    value = text if text in (",", "|", "\t", ":", "?", "-") else yaml_text.parse(text, label)[0]
+    is_mark = text in (",", "|", "\t", ":", "?", "-")
+    # Nor does a formula, which YAML would cut at a colon or refuse for a backquote.
+    is_formula = parts == ["formula"] and "~" in text and text.lstrip()[0] not in "'\""
+    value = text if is_mark or is_formula else yaml_text.parse(text, label)[0]
 
     def put(node: Any, at: Key, rest: list[str]) -> Any:
         """Return the node at the key `at`, with the value put at the path `rest` below it."""

@@ -33,6 +33,7 @@ def json_schema() -> dict[str, Any]:
         properties[key] = {"anyOf": [item, {"type": "array", "items": item}, {"enum": absent}]}
     output_keys = schema["$defs"]["Outputs"]["properties"]
     output_keys["edge_features"] = properties["features"]
+    schema["$defs"]["Block"]["properties"]["by"] = properties["features"]
     step = {"component": "expansion"}
     schema["$defs"]["Block"]["properties"]["expand"] = {
         "anyOf": [step, {"type": "array", "items": step}, {"type": "null"}]

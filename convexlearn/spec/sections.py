@@ -29,6 +29,9 @@ from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import BoostedExpansion, Expansion
 from convexlearn.features.gaps import MissingPolicy
 
+# The margins of a product double with each category among its factors.
+MOST_FACTORS = 8
+
 FilePath = Annotated[
     str,
     Field(min_length=1),
@@ -87,7 +90,8 @@ class Block(Section):
     """Columns that are treated alike. Without `columns`, every column that has no other role.
     `numeric` reads whole numbers with leading zeros as numbers, where they would be codes.
     `levels` lists a category's levels in order, and `reference` is the one to leave out where one
-    is."""
+    is. `by` multiplies the block's features by a numeric column, or repeats them for each level of
+    a category. It lists names, or blocks of one column each."""
 
     columns: Names | None = None
     exclude: Names | None = None
@@ -100,7 +104,24 @@ class Block(Section):
     numeric: bool | None = None
     levels: Levels | None = None
     reference: Level | None = None
+    by: Annotated[list["Block"] | None, Field(min_length=1), BeforeValidator(listed)] = None
     positional = ("columns", "expand")
+
+    @model_validator(mode="after")
+    def _has_simple_factors(self) -> "Block":
+        if self.by is None:
+            return self
+        if len(self.by) >= MOST_FACTORS:
+            raise invalid(f"A product has at most {MOST_FACTORS} factors. Use fewer.", "by")
+        for index, factor in enumerate(self.by):
+            if len(factor.columns or ()) != 1 or factor.by or factor.exclude:
+                message = "Each item of `by` is one column, with no `by` or `exclude` of its own."
+                raise invalid(f"{message} List the columns, as in `by: [a, b]`.", "by", index)
+        for step in (step for factor in self.factors for step in factor.steps()):
+            if isinstance(step, BoostedExpansion):
+                message = f"`{step.type}` finds its features one by one, so they have no products."
+                raise invalid(f"{message} Use `spline` or `bins`.", "by")
+        return self
 
     @model_validator(mode="after")
     def _has_one_type(self) -> "Block":
@@ -151,7 +172,27 @@ class Block(Section):
     @property
     def is_plain(self) -> bool:
         """Whether its features are its columns as they are, or their levels."""
-        return all(step.type == "one_hot" for step in self.expand or ())
+        return not self.by and all(step.type == "one_hot" for step in self.expand or ())
+
+    @property
+    def states_reading(self) -> bool:
+        """Whether it says anything of how its columns' values become features."""
+        is_category = self.categorical or self.levels is not None or self.reference is not None
+        return is_category or self.numeric is not None or bool(self.expand)
+
+    @property
+    def factors(self) -> list["Block"]:
+        """The blocks whose features it multiplies: itself, and then each of `by`."""
+        return [self, *(self.by or ())]
+
+    @property
+    def by_columns(self) -> list[str]:
+        return [name for factor in self.by or () for name in factor.columns or ()]
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns that it names, as its own or under `by`."""
+        return [*(self.columns or ()), *self.by_columns]
 
     def steps(self) -> list[Expansion]:
         """Return the expansions to apply in turn, without any that reading carries out."""

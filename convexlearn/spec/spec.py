@@ -63,6 +63,7 @@ class Spec(Section):
 
     version: Count = FORMAT_VERSION
     data: Data = Field(default_factory=Data)
+    formula: str | None = None
     features: Annotated[list[Block] | None, BeforeValidator(listed)] = None
     kernel: AnyKernel | None = None
     outputs: Outputs = Field(default_factory=Outputs)
@@ -92,6 +93,15 @@ class Spec(Section):
         if version != FORMAT_VERSION:
             raise invalid(f"This convexlearn reads version {FORMAT_VERSION}. Upgrade it.")
         return version
+
+    @model_validator(mode="after")
+    def _with_its_formula(self) -> Spec:
+        """Set the keys that the formula stands for, before the checks below look at them."""
+        if self.formula is not None:
+            from convexlearn.spec.formula.in_spec import fill_in
+
+            fill_in(self, self.formula)
+        return self
 
     @model_validator(mode="after")
     def _suits_its_outputs(self) -> Spec:
@@ -155,7 +165,9 @@ class Spec(Section):
             raise invalid(message, "data", "exposure")
         from convexlearn.spec.exposure import check_exposure
 
-        check_exposure(self.loss)
+        # A formula asks for the logarithm itself, whatever the link.
+        if "exposure" in self.data.model_fields_set:
+            check_exposure(self.loss)
         return self
 
     @model_validator(mode="after")
@@ -210,6 +222,10 @@ class Spec(Section):
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data shaped like the YAML, with every default spelt out."""
+        if self.formula is not None:
+            from convexlearn.spec.formula.in_spec import as_written
+
+            return as_written(self, self.formula)
         return self.model_dump(exclude_none=True)
 
     def to_yaml(self) -> str:
@@ -273,6 +289,8 @@ def files_of(spec: Spec) -> list[str]:
 def error_in(spec: Spec, message: str, *key: str | int) -> SpecError:
     """Return an error about a key, for a fault that shows only once the data or the solver is
     known."""
+    if spec.formula is not None and key[:1] == ("features",):
+        key = ("formula",)
     return spec._origin.locate(SpecError(f"{dotted(key)}: {message}", key))
 
 

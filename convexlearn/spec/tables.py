@@ -138,7 +138,7 @@ def _reading_options(
 ) -> dict[str, Any]:
     """Return the arguments of `read_table`. Only the keys of `binding` must hold."""
     targets = list(listed(spec.outputs.target) or ())
-    named = targets + [name for block in spec.features or () for name in block.columns or ()]
+    named = targets + [name for block in spec.features or () for name in block.named_columns]
     may_be_text = spec.structure in ("sequence", "tree", "parse")
     kernel = spec.kernel
     takes_all = spec.features is None and kernel is not None and not kernel.columns

@@ -168,3 +168,10 @@ def write(data: Any) -> str:
     # PyYAML writes Unicode's own line breaks in a way that it does not read back.
     plain = all(line_break not in repr(data) for line_break in ("\\x85", "\\u2028", "\\u2029"))
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=plain, default_flow_style=None)
+
+
+def one_line(data: Any) -> str:
+    """Return a mapping or a list as one line of YAML."""
+    return yaml.safe_dump(
+        data, width=LARGEST_FILE, sort_keys=False, allow_unicode=True, default_flow_style=True
+    ).strip()

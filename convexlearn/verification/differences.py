@@ -65,8 +65,9 @@ def gives_same_scores(model: ModelState, other: ModelState, task: CompiledTask) 
 
 def _in_spec(model: ModelState, task: CompiledTask) -> Iterator[str]:
     """Yield the keys that prediction reads, and that the model's spec has other values for."""
-    saved = model.spec.to_dict()
-    expected = task.spec.to_dict()
+    # These have the keys that a formula stands for.
+    saved = model.spec.model_dump(exclude_none=True)
+    expected = task.spec.model_dump(exclude_none=True)
     if saved["loss"] | {"reduction": None} != expected["loss"] | {"reduction": None}:
         yield "`loss`"
     for key in sorted((saved["outputs"].keys() | expected["outputs"].keys()) - _INDIRECT_OUTPUTS):

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.errors import SpecError
 from convexlearn.features.fitted import Features
-from convexlearn.penalties.base import Regularizer
+from convexlearn.penalties.base import OnCoefficients, Regularizer
 from convexlearn.spec.spec import Spec
 
 
@@ -29,26 +29,43 @@ class Baselines:
         self._spec = spec
         self._unweighted = unweighted
         self._is_of_format_2 = is_of_format_2
-        self._has_constant = spec.absorbs_constant
+        self.has_constant = spec.absorbs_constant
 
     def leaves_out(self, columns: list[str], sums_to_one: bool) -> bool:
         """Return whether each of these columns is to lose a feature that the constant duplicates.
 
         If not, and their features are free and sum to one, they supply the constant from now on.
         """
-        if not all(self._is_free(column) for column in columns):
+        if not all(self.is_free(column) for column in columns):
             return False
-        had_constant = self._has_constant
+        had_constant = self.has_constant
         # The features of a structure's edges have coefficients under another name.
-        self._has_constant |= sums_to_one and not self._spec.structure
+        self.has_constant |= sums_to_one and not self._spec.structure
         return had_constant
 
-    def _is_free(self, column: str) -> bool:
+    def is_free_product(self, columns: list[str]) -> bool:
+        """Return whether the same holds for these columns' product, which `a:b` may name."""
+        term = sorted(column.casefold() for column in columns)
+        acting = [each for each in self._spec.regularizer if each.strength > 0 and each.sees_shifts]
+        names = (name for each in acting for name in each.covered() or ())
+        is_named = any(sorted(name.casefold().split(":")) == term for name in names)
+        return not is_named and all(map(self.is_free, columns))
+
+    def _covered(self, term: OnCoefficients) -> list[str] | None:
+        """Return the names that a term covers, without those of single products."""
+        names = term.covered()
+        by = [name for block in self._spec.features or () for name in block.by_columns]
+        if names is None or not by:
+            return names
+        return [name for name in names if not any(c in name.partition(":")[2] for c in by)]
+
+    def is_free(self, column: str) -> bool:
         """Return whether nothing resists a shift of all the column's coefficients."""
         spec = self._spec
+        covered = self._covered
         if spec.kernel is not None and spec.kernel.type != "linear":
             return False
-        covering = [each for each in spec.regularizer if _mentions(each.covered(), column)]
+        covering = [each for each in spec.regularizer if _mentions(covered(each), column)]
         if self._is_of_format_2:
             return spec.intercept and not covering
         acting = [each for each in covering if each.strength > 0]
@@ -56,20 +73,26 @@ class Baselines:
             acting = [each for each in acting if not each.sees_shifts]
         if any(each.sees_shifts for each in acting):
             return False
-        if any(each.sees_shifts and _names_a_level(each.covered(), column) for each in covering):
+        if any(each.sees_shifts and _names_a_level(covered(each), column) for each in covering):
             return False
         # Beside an intercept, the constraints on an unpenalised category are on its contrasts.
         if spec.absorbs_constant and not acting:
             return True
         return not any(
-            each.sees_shifts and _mentions(each.covered(), column) for each in spec.constraints
+            each.sees_shifts and _mentions(covered(each), column) for each in spec.constraints
         )
 
 
 def compared_columns(spec: Spec, columns: list[str]) -> frozenset[str]:
     """Return those of the columns whose neighbouring levels some term of the spec compares."""
     comparing = [each for each in [*spec.regularizer, *spec.constraints] if not each.sees_shifts]
-    return frozenset(c for each in comparing for c in columns if _mentions(each.covered(), c))
+    covered = [_with_factors(each.covered()) for each in comparing]
+    return frozenset(c for names in covered for c in columns if _mentions(names, c))
+
+
+def _with_factors(names: list[str] | None) -> list[str] | None:
+    """Return the names, and the factors of any that is a product."""
+    return names and [*names, *(part for name in names if ":" in name for part in name.split(":"))]
 
 
 def unweighted_columns(spec: Spec, features: Features) -> frozenset[str]:

@@ -37,6 +37,14 @@ def policy_of(spec: Spec, block: Block) -> MissingPolicy:
     return block.missing or spec.data.missing or "error"
 
 
+def by_factors(block: Block) -> list[Block]:
+    """Return the blocks under `by`, which share the block's policy unless they have their own."""
+    return [
+        factor.model_copy(update={"missing": factor.missing or block.missing})
+        for factor in block.by or ()
+    ]
+
+
 def _columns(spec: Spec, examples: Dataset, blocks: list[Block]) -> list[list[str]]:
     """Return the columns of each block. One may be expanded in many, but plain in only one."""
     table = examples.table
@@ -46,9 +54,13 @@ def _columns(spec: Spec, examples: Dataset, blocks: list[Block]) -> list[list[st
     targets = _target_names(examples)
     for index, block in enumerate(blocks):
         left_out = {table.find(name) for name in block.exclude or ()}
+        by = set(map(table.find, block.by_columns))
+        if by & targets:
+            message = f"The column {min(by & targets)!r} is the target, so it cannot be a feature."
+            raise error_in(spec, message, "features", index, "by")
         if block.columns is None:
             named[index] = list(table.names)
-            left_out |= spoken_for
+            left_out |= spoken_for | by
         if left_out:
             named[index] = [name for name in named[index] if name not in left_out]
         # Wide data have too many columns to look at one by one for no reason.

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import filterfalse
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,21 +15,23 @@ from convexlearn.compiler.forms import (
     prefers_written_stumps,
     why_no_representer,
 )
-from convexlearn.compiler.inputs.baselines import Baselines, compared_columns, unweighted_columns
-from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
+from convexlearn.compiler.inputs.baselines import Baselines, unweighted_columns
+from convexlearn.compiler.inputs.block_fitting import fit_expanded, settings_of
+from convexlearn.compiler.inputs.blocks import blocks_of
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, BoostedExpansion, FitContext, Learner
-from convexlearn.features.columns import Columns, ColumnSettings, fit_columns
-from convexlearn.features.expanded import Expanded, reads_own_units
-from convexlearn.features.fitted import FeaturePart, Features, ends_in_bsplines, joined
+from convexlearn.features.columns import Columns, ColumnSettings, fit_columns, moments_of
+from convexlearn.features.crossed import Crossed
+from convexlearn.features.expanded import Expanded
+from convexlearn.features.fitted import FeaturePart, Features, joined
 from convexlearn.kernels.base import Kernel
 from convexlearn.spec.kept import kept
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, error_context, error_in
 
-_CURVES = ("spline", "trigonometric", "log", "bins")
+T = TypeVar("T")
 
 
 class FittedFeatures(NamedTuple):
@@ -112,6 +113,19 @@ class FeatureFitter:
 
         return distribution_in(self.examples.table, column, self.examples.weight)
 
+    def on_each_part(self, function: Callable[..., T], *shared: Any) -> list[T]:
+        """Return `function(rows, *shared)` for each part of the training rows, here just one."""
+        return [function(self.examples, *shared)]
+
+    def matrix_of(self, product: Crossed) -> Array | SparseMatrix:
+        """Return the training matrix of a block that has `by`."""
+        return product.matrix(self.examples.table)
+
+    def moments_of(self, product: Crossed) -> tuple[Array, Array]:
+        """Return the training means and standard deviations of that block's features."""
+        weight = self.examples.weight
+        return moments_of(self.matrix_of(product), weight / weight.sum())
+
     def has_baseline(self, column: str) -> bool:
         return self.baselines.leaves_out([column], sums_to_one=True)
 
@@ -165,44 +179,53 @@ def _of_array(spec: Spec, examples: Dataset) -> FittedFeatures:
 
 def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedFeatures:
     table = examples.table
-    blocks, columns, kernel, texts = blocks_of(spec, examples)
-    parts: list[FeaturePart] = []
-    matrices = []
+    design = blocks_of(spec, examples)
+    blocks, columns, kernel, texts = design
+    # Each part with its training matrix, by the position of its first block.
+    fitted: dict[int, tuple[FeaturePart, Array | SparseMatrix | CodedMatrix]] = {}
     learner = None
-    plain = list[ColumnSettings]()
-
-    def add(part: FeaturePart, matrix: Array | SparseMatrix | CodedMatrix) -> None:
-        parts.append(part)
-        matrices.append(matrix)
+    plain: dict[int, ColumnSettings] = {}
 
     def add_plain() -> None:
         if plain:
-            add(*fitter.plain(plain, _may_be_by_column(spec, blocks)))
+            fitted[min(plain)] = fitter.plain([*plain.values()], _may_be_by_column(spec, blocks))
             plain.clear()
 
+    def check_width(index: int) -> None:
+        width = sum(matrix.shape[1] for _, matrix in fitted.values())
+        if width > MOST_FEATURES:
+            message = f"The blocks give {width:,} features, over {MOST_FEATURES:,}. Use fewer."
+            raise error_in(spec, message, "features", index)
+
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
+        if not names:
+            continue
         if block.is_plain:
-            if names:
-                plain.append(_settings_of(fitter, block, names))
-        elif names and not block.steps():
-            # Its columns may be plain in another block, so it is a part of its own.
-            add_plain()
-            with error_context(spec, "features", index, "expand"):
-                add(*fitter.plain([_settings_of(fitter, block, names)], False))
-        elif names:
-            add_plain()
-            with (
-                error_context(spec, "features", index, "expand"),
-                _naming_identifiers(table, names),
-            ):
-                part, matrix, block_learner = _fit_block(fitter, block, names, index)
-            add(part, matrix)
-            width = sum(each.shape[1] for each in matrices)
-            if width > MOST_FEATURES:
-                message = f"The blocks give {width:,} features, over {MOST_FEATURES:,}. Use fewer."
-                raise error_in(spec, message, "features", index)
-            learner = learner or block_learner
+            plain[index] = settings_of(fitter, block, names)
+            continue
+        add_plain()
+        if block.by:
+            continue
+        with error_context(spec, "features", index, "expand"), _naming_identifiers(table, names):
+            settings = settings_of(fitter, block, names)
+            if block.steps():
+                part, matrix, block_learner = fit_expanded(fitter, block, settings, index)
+                fitted[index] = part, matrix
+                learner = learner or block_learner
+            else:
+                # Its columns may be plain in another block, so it is a part of its own.
+                fitted[index] = fitter.plain([settings], False)
+        check_width(index)
     add_plain()
+    if any(block.by for block in blocks):
+        from convexlearn.compiler.inputs.products import fit_products
+
+        main_effects = [part for part, _ in fitted.values() if not isinstance(part, Crossed)]
+        for product, matrix in fit_products(fitter, design, main_effects):
+            fitted[product.block] = product, matrix
+            check_width(product.block)
+    parts = [fitted[index][0] for index in sorted(fitted)]
+    matrices = [fitted[index][1] for index in sorted(fitted)]
     features = Features(
         parts, texts, table.array_width, table.first_index, is_fold=examples.is_fold
     )
@@ -214,51 +237,6 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedF
         )
     matrix = joined(matrices, table.n_rows, fitter.keeps_codes)
     return FittedFeatures(features, matrix, kernel, learner)
-
-
-def _settings_of(fitter: FeatureFitter, block: Block, names: list[str]) -> ColumnSettings:
-    """Return how a block asks for its columns to be treated."""
-    spec = fitter.spec
-    examples = fitter.examples
-    # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
-    is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.expand or ())
-    numeric = True if is_curve and block.numeric is None else block.numeric
-    policy = policy_of(spec, block)
-    settings = ColumnSettings(names, block.standardize, block.is_categorical, policy, numeric)
-    settings = replace(settings, compared=compared_columns(spec, names), is_fold=examples.is_fold)
-    if block.reading is not None and not block.is_categorical:
-        return _with_reading(fitter, block, replace(settings, reference=block.reference))
-    if block.levels is None and block.reference is None:
-        return settings
-    # These keys are meant for the block's categories, and if it has none for all its columns.
-    try:
-        has_category = any(settings.is_category(examples.table, name) for name in names)
-    except DataError:  # Such as 1, 2 and 3+.
-        has_category = False
-    categorical = settings.categorical or not has_category
-    return replace(
-        settings, categorical=categorical, levels=block.levels, reference=block.reference
-    )
-
-
-def _with_reading(fitter: FeatureFitter, block: Block, settings: ColumnSettings) -> ColumnSettings:
-    """Return the settings with the block's numbers as logarithms or bands. Categories stay."""
-    from convexlearn.expansions.readings import Bins, Log
-    from convexlearn.features.readings import fit_bands
-
-    table = fitter.examples.table
-    reading = block.reading
-    assert isinstance(reading, Log | Bins)
-    categories = [name for name in settings.columns if settings.is_category(table, name)]
-    if categories and block.columns is not None:
-        raise SpecError(
-            f"`{reading.type}` takes numbers, and the column {categories[0]!r} is a category. "
-            "Convert it to numbers, or give it a block of its own."
-        )
-    numeric = list(filterfalse(set(categories).__contains__, settings.columns))
-    if isinstance(reading, Log):
-        return replace(settings, logs=dict.fromkeys(numeric, reading.shift))
-    return replace(settings, bands=fit_bands(table, numeric, reading, fitter.distribution))
 
 
 @contextmanager
@@ -287,43 +265,3 @@ def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
     is_linear = spec.kernel is None and not spec.has_oracle and spec.outputs.task is None
     is_plain = all(block.is_plain for block in blocks)
     return is_linear and is_plain and why_no_representer(spec) is not None
-
-
-def _fit_block(
-    fitter: FeatureFitter, block: Block, names: list[str], index: int
-) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
-    """Fit the block at `index`, which has expansions, on the columns of these names."""
-    spec = fitter.spec
-    examples = fitter.examples
-    steps = block.steps()
-    if steps[0].takes_text:
-        part = Expanded(Columns(names), index, steps, [])
-        X = fitter.texts(part)
-    else:
-        settings = _settings_of(fitter, block, names)
-        if reads_own_units(steps):
-            settings = replace(settings, standardize=False)
-        only_shifts = all(step.only_shifts for step in steps)
-        only_shifts &= not examples.table.is_of_format_2
-        inputs, X = fitter.inputs(settings, steps[0].keeps_levels or only_shifts)
-        part = Expanded(inputs, index, steps, [])
-        # Where workers hold the rows, there are none here.
-        X = None if X is None else part.taken(X)
-    random = np.random.default_rng([spec.seed, index])
-    memory_budget = spec.solve.memory * 1e9
-    curves = [name for name in names if name not in part.inputs.levels]
-    sums_to_one = bool(curves) and ends_in_bsplines(steps)
-    if sums_to_one and len(steps) == 1 and not examples.table.is_of_format_2:
-        baselines = [name for name in curves if fitter.baselines.leaves_out([name], True)]
-    else:
-        baselines = names if fitter.baselines.leaves_out(curves or names, sums_to_one) else []
-    context = FitContext(
-        [],
-        examples.weight,
-        random,
-        frozenset(baselines),
-        memory_budget,
-        examples.table.places,
-        is_fold=examples.is_fold,
-    )
-    return fitter.expanded(part, X, context)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convexlearn.arrays import Mask
-from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
+from convexlearn.compiler.inputs.blocks import blocks_of, by_factors, policy_of
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import Table
 from convexlearn.data.faults import NoRowsError
@@ -54,9 +54,13 @@ def complete_rows(spec: Spec, examples: Dataset) -> Dataset:
 def _dropping(spec: Spec, examples: Dataset) -> list[str]:
     """Return the columns whose policy is `drop`. In free text, an empty cell is no gap."""
     blocks, columns, *_ = blocks_of(spec, examples)
+    factors = list(zip(blocks, columns, strict=True))
+    for block in blocks:
+        by_columns = ([examples.table.find(name)] for name in block.by_columns)
+        factors += zip(by_factors(block), by_columns, strict=True)
     return [
         name
-        for block, names in zip(blocks, columns, strict=True)
+        for block, names in factors
         if policy_of(spec, block) == "drop" and not any(s.takes_text for s in block.steps())
         for name in names
     ]

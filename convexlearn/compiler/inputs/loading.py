@@ -121,7 +121,8 @@ def training_in(spec: Spec, table: Table, given: FitArguments) -> Dataset:
 
 def _drops_incomplete_rows(spec: Spec) -> bool:
     blocks = [*(spec.features or ()), *(spec.outputs.edge_features or ())]
-    return "drop" in (spec.data.missing, *(block.missing for block in blocks))
+    policies = (factor.missing for block in blocks for factor in block.factors)
+    return "drop" in (spec.data.missing, *policies)
 
 
 def dialect_of(spec: Spec, training: Dataset) -> Dialect | None:
@@ -130,6 +131,7 @@ def dialect_of(spec: Spec, training: Dataset) -> Dialect | None:
     if spec.features is None:
         return training.dialect(all_names)
     used = [name for block in spec.features for name in block.columns or all_names]
+    used += [name for block in spec.features for name in block.by_columns]
     return training.dialect(used)
 
 

@@ -243,7 +243,7 @@ def _used_columns(spec: Spec, table: Table) -> list[str]:
     """Return the columns that the spec may use. No other is read."""
     if spec.features is None or any(block.columns is None for block in spec.features):
         return list(table.names)
-    named = [name for block in spec.features for name in block.columns or ()]
+    named = [name for block in spec.features for name in block.named_columns]
     named += [*(listed(spec.outputs.target) or table.targets), *placing_columns(spec).values()]
     named += filter(None, [spec.data.weight, spec.data.offset, spec.outputs.group or SENTENCE])
     named += filter(None, [spec.data.exposure])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, filterfalse
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -41,12 +41,14 @@ from convexlearn.features.columns import (
     with_fills,
     with_moments,
 )
+from convexlearn.features.crossed import Crossed
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.features.gaps import centres, commonest, median
 from convexlearn.features.level_checks import check_category, check_levels
 from convexlearn.spec.spec import Spec
 
+T = TypeVar("T")
 # From a partition's examples, some columns of numbers in which NaN is a gap.
 _ReadColumns = Callable[[Dataset], Array | SparseMatrix]
 # Each pass settles the knots up to the next tied value that it finds.
@@ -132,12 +134,22 @@ class DistributedFeatureFitter(FeatureFitter):
     def last_inputs(self, block: Expanded, chosen: list[int]) -> list[Array]:
         before_last = partial(_expanded_values, replace(block, states=block.states[:-1]))
         read_columns = partial(_chosen_columns, before_last, chosen)
-        sketches = self._dataset.map(_coarse_sketches, read_columns, _SKETCH_SIZE)
+        sketches = self._dataset.map(_coarse_sketches, read_columns, _SKETCH_SIZE, True)
         return [quantiles.pooled(of_column).values for of_column in zip(*sketches, strict=True)]
 
     def distribution(self, column: str, levels: Array) -> tuple[Array, Array]:
         alone = Columns([column], dates=self.examples.table.dates([column]))
         return self._quantiles(partial(_values_with_gaps, alone), levels)[0]
+
+    def on_each_part(self, function: Callable[..., T], *shared: Any) -> list[T]:
+        return self._dataset.map(function, *shared)
+
+    def matrix_of(self, product: Crossed) -> Array:
+        return np.zeros((0, len(product.kept)))
+
+    def moments_of(self, product: Crossed) -> tuple[Array, Array]:
+        pooled = _pool_moments(self._dataset.map(_moments, partial(_column_values, product)))
+        return pooled.means, pooled.deviations
 
     def _fit_step(self, step: Expansion, block: Expanded, context: FitContext) -> State:
         """Return the state of the step that follows those which the block has fitted."""
@@ -167,20 +179,24 @@ class DistributedFeatureFitter(FeatureFitter):
         """Return `_quantiles` at all the levels that decide the knots, which ties add to."""
         levels = step.quantile_levels()
         for _ in range(_MOST_KNOT_PASSES):
-            sketches = self._quantiles(read_columns, levels)
+            sketches = self._quantiles(read_columns, levels, by_weight=not step.interpolated)
             needed = step.quantile_levels(sketches)
             if quantiles.are_resolved(needed, levels):
                 break
             levels = np.union1d(levels, needed)
         return sketches
 
-    def _quantiles(self, read_columns: _ReadColumns, levels: Array) -> list[tuple[Array, Array]]:
+    def _quantiles(
+        self, read_columns: _ReadColumns, levels: Array, by_weight: bool = True
+    ) -> list[tuple[Array, Array]]:
         """Return for each column a few values and weights with its quantiles at these levels.
 
         A first pass sketches each column. A second looks closely around the quantiles of those
         whose sketch was not exact.
         """
-        coarse = self._dataset.map(_coarse_sketches, read_columns, quantiles.fineness(levels))
+        coarse = self._dataset.map(
+            _coarse_sketches, read_columns, quantiles.fineness(levels), by_weight
+        )
         sketches = [quantiles.pooled(of_column) for of_column in zip(*coarse, strict=True)]
         foci = {
             j: quantiles.focus_on(sketch, levels)
@@ -188,7 +204,7 @@ class DistributedFeatureFitter(FeatureFitter):
             if sketch.is_rounded
         }
         if foci:
-            fine = self._dataset.map(_fine_sketches, read_columns, foci)
+            fine = self._dataset.map(_fine_sketches, read_columns, foci, by_weight)
             for j in foci:
                 sketches[j] = quantiles.pooled([of_partition[j] for of_partition in fine])
         return [(sketch.values, sketch.weights) for sketch in sketches]
@@ -304,7 +320,7 @@ def _encoded_moments(rows: EncodedPartition, span: slice) -> ColumnMoments:
     return _moments_of(rows.inputs.matrix[:, span], rows.weight)
 
 
-def _column_values(fitted: Columns, examples: Dataset) -> Array | SparseMatrix:
+def _column_values(fitted: Columns | Crossed, examples: Dataset) -> Array | SparseMatrix:
     return fitted.matrix(examples.table)
 
 
@@ -346,16 +362,16 @@ def _observed(matrix: Array | SparseMatrix, j: int, weight: Array) -> tuple[Arra
 
 
 def _coarse_sketches(
-    examples: Dataset, read_columns: _ReadColumns, count: int
+    examples: Dataset, read_columns: _ReadColumns, count: int, by_weight: bool
 ) -> list[quantiles.WeightedValues]:
     matrix = read_columns(examples)
-    weight = examples.weight
+    weight = examples.weight if by_weight else np.ones(matrix.shape[0])
     return [quantiles.coarse(*_observed(matrix, j, weight), count) for j in range(matrix.shape[1])]
 
 
 def _fine_sketches(
-    examples: Dataset, read_columns: _ReadColumns, foci: dict[int, quantiles.Focus]
+    examples: Dataset, read_columns: _ReadColumns, foci: dict[int, quantiles.Focus], by_weight: bool
 ) -> dict[int, quantiles.WeightedValues]:
     matrix = read_columns(examples)
-    weight = examples.weight
+    weight = examples.weight if by_weight else np.ones(matrix.shape[0])
     return {j: quantiles.fine(*_observed(matrix, j, weight), focus) for j, focus in foci.items()}
