@@ -69,7 +69,7 @@ class SpannedMargins:
             grid = [each[at] for each, at in zip(variables, places[:, members[0]], strict=True)]
             axes = [k for k, variable in enumerate(grid) if variable.is_partition]
             spanned = [each for each in _subsets(axes) if _margin(grid, each) in self._margins]
-            contrasts = is_contrast[np.ix_(axes, members)].T
+            contrasts = is_contrast[:, members][axes].T
             for subset in spanned:
                 is_spanned[members] |= (contrasts == np.isin(axes, subset)).all(axis=1)
             if spanned and len(members) < math.prod(sizes[k][grid[k]] for k in axes):

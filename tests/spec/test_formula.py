@@ -12,7 +12,8 @@ import statsmodels.formula.api as smf
 
 import convexlearn as cl
 from convexlearn.spec.schema import json_schema
-from tests.support.design_cases import POLICIES, fit, reloaded
+from tests.evaluation.reference_data import path_of
+from tests.support.design_cases import POLICIES, effects, fit, reloaded
 from tests.support.parts_cases import assert_as_in_memory, write_parts
 
 # Each with patsy's spelling, where that is another.
@@ -69,6 +70,14 @@ def test_random_sets_of_terms_span_what_patsys_do_at_full_rank():
         model = fit(target=None, formula=f"y ~ {right}")
         assert len(model.coef) + model.spec.intercept == rank, right
         assert model.predict(POLICIES) == pytest.approx(design @ coef, abs=1e-7), right
+
+
+def test_claim_counts_have_the_coefficients_and_deviance_of_rs_glm():
+    formula = "numclaims ~ factor(agecat) + area + veh_value + offset(log(exposure))"
+    model = fit(path_of("car_insurance.csv.gz"), None, formula=formula, loss="poisson")
+    found = model.intercept, effects(model)["agecat=2"], effects(model)["veh_value"]
+    assert found == pytest.approx((-1.694679, -0.171814, 0.049753), abs=5e-7)
+    assert 2 * model.result.objective == pytest.approx(25383.732, abs=5e-4)
 
 
 def test_names_join_with_colons_in_the_order_of_r():
