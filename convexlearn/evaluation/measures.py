@@ -13,12 +13,16 @@ from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.evaluation.parameters import parameter_counter
 from convexlearn.evaluation.sample_metrics import SampleMetrics, with_aic
 from convexlearn.model.deferred import MOST_WAITING_ROWS, deferred
+from convexlearn.model.likelihood_metrics import has_gini_of_amounts
 from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.null_model import Outcomes
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import ScoredRows, from_products
 from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
+
+# Metrics that are dear to work out wait while what they keep is at most 256 MiB.
+_MOST_WAITING_NUMBERS = 2**25
 
 # For each sample, each metric by its name.
 Metrics: TypeAlias = dict[str, dict[str, float | None]]
@@ -66,15 +70,27 @@ def with_metrics(task: Task, model: ModelState, scores: Mapping[str, Array]) -> 
     return replace(model, result=replace(model.result, metrics=metrics, warnings=warnings))
 
 
-def has_few_rows(task: Task) -> bool:
-    """Return whether a few numbers for each row may be kept until a result is read."""
-    return sum(len(rows.y) for rows in task.samples.values()) <= MOST_WAITING_ROWS
+def has_few_rows(task: Task, n_models: int = 1) -> bool:
+    """Return whether a few numbers for each row may be kept until a result is read.
+
+    Far more may be where the metrics would take a good part of the fit's time, as those of rates,
+    shares and comparisons do: they sort the rows, and fit a null model.
+    """
+    n_rows = sum(len(rows.y) for rows in task.samples.values())
+    if n_rows <= MOST_WAITING_ROWS:
+        return True
+    loss = task.spec.loss
+    is_dear = loss.compares_rows or has_gini_of_amounts(loss, task.schema)
+    # Each model keeps its scores, and they share the targets, the weights and the offsets.
+    return is_dear and n_rows * (n_models + 3) <= _MOST_WAITING_NUMBERS
 
 
-def measurer(task: Task) -> Callable[[Mapping[str, Array], Callable[[], Nuisance | None]], Metrics]:
+def measurer(
+    task: Task, n_models: int = 1
+) -> Callable[[Mapping[str, Array], Callable[[], Nuisance | None]], Metrics]:
     """Return what gives a linear model's metrics from each sample's scores and its nuisance.
 
-    They are `deferred` if the task `has_few_rows`.
+    They are `deferred` if the task `has_few_rows` for this many models.
     """
     samples = {}
     for name, rows in task.samples.items():
@@ -89,7 +105,7 @@ def measurer(task: Task) -> Callable[[Mapping[str, Array], Callable[[], Nuisance
         found = {name: sample.of(scores[name], fitted) for name, sample in samples.items()}
         return found | {"train": with_aic(found["train"], count_parameters)}
 
-    if has_few_rows(task):
+    if has_few_rows(task, n_models):
         return lambda scores, nuisance: deferred(partial(metrics, scores, nuisance))
     return metrics
 

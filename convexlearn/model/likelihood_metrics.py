@@ -48,6 +48,15 @@ def has_log_link(loss: Loss) -> bool:
     return bool(np.abs(loss.mean(scores) - np.exp(scores)).max() < 1e-12)
 
 
+def has_gini_of_amounts(loss: Loss, schema: OutputSchema) -> bool:
+    """Return whether the targets are counts, amounts or shares that a Lorenz curve adds up.
+
+    Two classes have a Gini coefficient too, but that follows from their AUC.
+    """
+    law = law_of(loss, schema)
+    return law is not None and schema.classes is None and (law.of_classes or has_log_link(loss))
+
+
 class Parts(Protocol):
     """Rows in one part or several."""
 
@@ -71,11 +80,9 @@ class Baseline:
         self.law = law
         self._schema = schema
         self._parts = parts
-        self._is_gaussian = isinstance(law, Gaussian)
         self.has_classes = schema.classes is not None
-        self._is_rate = not (self.has_classes or self._is_gaussian) and has_log_link(loss)
-        # Two classes have a Gini coefficient too, which follows from their AUC.
-        self.has_gini = self._is_rate or (law.of_classes and not self.has_classes)
+        self.has_gini = has_gini_of_amounts(loss, schema)
+        self._is_rate = self.has_gini and not law.of_classes
 
     @cached_property
     def _class_sums(self) -> Array:
@@ -129,7 +136,7 @@ class Baseline:
 
     def rate_steps(self, rows: Outcomes, scores: Array) -> Array:
         """Return what orders the rows for the Gini coefficient."""
-        return predicted_steps(rows, scores, self._is_rate)
+        return _predicted_steps(rows, scores, self._is_rate)
 
     @property
     def histograms(self) -> Callable[[Outcomes, Array, Array | None], Array]:
@@ -157,7 +164,7 @@ class Baseline:
         """Return the metrics of a model with this deviance, and with `histograms` if `has_gini`."""
         metrics = {}
         # A Gaussian's deviances would only repeat `rmse` and `r2`.
-        if not self._is_gaussian:
+        if not isinstance(self.law, Gaussian):
             metrics["deviance"] = deviance
             metrics["null_deviance"] = self.null_deviance
             metrics["deviance_explained"] = self.explained(deviance)
@@ -187,7 +194,7 @@ def _target_sums(rows: Outcomes, law: Likelihood) -> Array:
     return target_sums(law, rows.y, rows.weight)
 
 
-def predicted_steps(rows: Outcomes, scores: Array, is_rate: bool) -> Array:
+def _predicted_steps(rows: Outcomes, scores: Array, is_rate: bool) -> Array:
     """Return whole numbers in the order of the predictions, or for rates of those per exposure."""
     return lorenz.rate_steps(scores, rows.offset if is_rate else 0.0)
 
@@ -203,14 +210,14 @@ def _predicted_histograms(
     is_rate: bool, lowest: float, rows: Outcomes, scores: Array, thresholds: Array | None
 ) -> Array:
     claims = rows.weight * (rows.y - lowest if lowest else rows.y)
-    steps = predicted_steps(rows, scores, is_rate)
+    steps = _predicted_steps(rows, scores, is_rate)
     return lorenz.rate_histograms(steps, claims, _exposures(rows, is_rate), thresholds)
 
 
 def _observed_steps(rows: Outcomes, is_rate: bool, lowest: float) -> tuple[Outcomes, Array]:
     """Return the rows that have a claim, and whole numbers in the order of their observed rates."""
     claimants = rows.rows(np.flatnonzero(rows.y > lowest))
-    return claimants, predicted_steps(claimants, np.log(claimants.y - lowest), is_rate)
+    return claimants, _predicted_steps(claimants, np.log(claimants.y - lowest), is_rate)
 
 
 def _observed_histograms(

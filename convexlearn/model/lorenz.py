@@ -35,7 +35,7 @@ def score_histograms(
     ascending = scores[order]
     ordered = np.empty((len(weights), len(order)))
     for each, row in zip(weights, ordered, strict=True):
-        np.take(each, order, out=row, mode="wrap")
+        np.take(each, order, out=row, mode="clip")
     if thresholds is None:
         is_first = np.ones(len(order), bool)
         np.not_equal(ascending[1:], ascending[:-1], out=is_first[1:])

@@ -221,32 +221,32 @@ class _BinarySums(MetricSums):
         )
 
     def metrics(self) -> dict[str, Any]:
+        auc, average_precision = self._ranking_metrics()
         metrics = {
             "accuracy": max(1 - self.errors, 0.0),
             "f1": 2 * self.true_positives / (2 * self.true_positives + self.errors),
-            "auc": self._auc(),
+            "auc": auc,
         }
         if self.log_loss is not None:
             metrics["log_loss"] = self.log_loss
             metrics["brier"] = self.brier
-        metrics["average_precision"] = self._average_precision()
-        metrics["gini"] = 2 * metrics["auc"] - 1
-        return metrics
+        return metrics | {"average_precision": average_precision, "gini": 2 * auc - 1}
 
-    def _average_precision(self) -> float:
-        """Return the mean, over the positive rows, of the precision down to each one's score."""
-        positives = self.positives[::-1]
+    def _ranking_metrics(self) -> Array:
+        """Return the AUC and the average precision.
+
+        The first is the chance that a positive row outscores a negative one, where ties count half.
+        The second is the mean, over the positive rows, of the precision down to each one's score.
+        """
+        positives = self.positives[::-1].copy()
         hits = np.cumsum(positives)
-        predicted = hits + np.cumsum(self.negatives[::-1])
+        false_alarms = np.cumsum(self.negatives[::-1])
+        misordered = positives @ false_alarms - self.positives @ self.negatives / 2
+        auc = 1 - misordered / (hits[-1] * false_alarms[-1])
+        predicted = np.add(hits, false_alarms, out=false_alarms)
         # Bins between thresholds may be empty, even the highest.
-        precisions = hits / np.maximum(predicted, np.finfo(float).tiny)
-        return np.minimum(positives @ precisions / hits[-1], 1.0)
-
-    def _auc(self) -> float:
-        """Return the chance that a positive row outscores a negative one. Ties count half."""
-        beaten = np.cumsum(self.negatives) - self.negatives / 2
-        all_pairs = self.positives.sum() * self.negatives.sum()
-        return np.minimum(self.positives @ beaten / all_pairs, 1.0)
+        precisions = np.divide(hits, predicted, out=predicted, where=predicted > 0)
+        return np.clip([auc, positives @ precisions / hits[-1]], 0.0, 1.0)
 
 
 def _surprises(log_odds: Array, is_positive: Mask) -> Array:

@@ -46,7 +46,7 @@ def open_source(path: Path, targets: list[str], settings: list[str]) -> DataFile
     if len(targets) < 2 and (is_corpus or has_corpus_ending):
         return open_for("crf")
     try:
-        return open_for("squared")
+        return open_for(_stand_in(keys))
     except DataError:
         with suppress(DataError):
             if len(targets) < 2:
@@ -54,6 +54,11 @@ def open_source(path: Path, targets: list[str], settings: list[str]) -> DataFile
                 if source.table.has(SENTENCE):
                     return source
         raise
+
+
+def _stand_in(keys: dict[str, Any]) -> str:
+    """Return a loss with which these keys of `data` are valid for a table."""
+    return "poisson" if keys.get("exposure") else "squared"
 
 
 def _data_keys(settings: list[str]) -> dict[str, Any]:
@@ -72,7 +77,7 @@ def _data_keys(settings: list[str]) -> dict[str, Any]:
 
 def written_keys(source: DataFile, folder: Path | None) -> dict[str, Any]:
     """Return the user's keys as plain values, with any test file named from the spec's folder."""
-    loss = "crf" if source.is_corpus else "squared"
+    loss = "crf" if source.is_corpus else _stand_in(source.keys)
     data = as_spec({"data": source.keys, "loss": loss}).data
     keys = {key: getattr(data, key) for key in source.keys}
     return keys | ({"test": path_from(folder, Path(data.test))} if data.test else {})

@@ -12,7 +12,14 @@ from convexlearn.starter.survey import has_few_levels, rows_with_value
 
 _MOST_CODES = 100
 _NAMES_CLASSES = re.compile(r"(?i)label|class|category|cluster|type")
-_NAMES_AN_AMOUNT = re.compile(r"(?i)count|^n_|^num|rating|score|stars|visits|total")
+_NAMES_AN_AMOUNT = re.compile(r"(?i)count|^n_|^num|rating|score|stars|visits|total|claims")
+_NAMES_A_COUNT = re.compile(r"(?i)(^|[\W_])(counts?|cnt|visits|claims)$|^n_|^num")
+_NAMES_A_RATING = re.compile(r"(?i)rating|score|stars|grade|rank")
+# Counts whose variance is this many times their mean are clearly not Poisson's of one rate.
+_OVERDISPERSED = 1.5
+# Whole numbers that are zero or else mostly above this are amounts, such as costs, and not counts.
+_LARGEST_USUAL_COUNT = 100
+_LOG_LINKS = ("poisson", "tweedie", "gamma")
 
 
 class LossChoice(NamedTuple):
@@ -23,6 +30,15 @@ class LossChoice(NamedTuple):
     note: str
     # How many rows each class has, or for a real target all of them.
     class_sizes: Indices
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether an exposure would multiply its predictions."""
+        return self.loss in _LOG_LINKS
+
+    @property
+    def has_classes(self) -> bool:
+        return self.loss in ("logistic", "softmax")
 
 
 def choose_loss(table: Table, targets: list[str], warnings: list[str]) -> LossChoice:
@@ -40,6 +56,22 @@ def choose_loss(table: Table, targets: list[str], warnings: list[str]) -> LossCh
             f"values, unlike {listing(texts)}. Make a spec for each."
         )
     return LossChoice("squared", "Their errors are summed, so give them like units.", sizes)
+
+
+def loss_with_exposure(rows: Table, target: str, exposure: str) -> LossChoice | None:
+    """Return the loss for a target that grows with this exposure, or None if it is no amount."""
+    try:
+        values = rows.numbers(target) if rows.is_numeric(target) else None
+    except DataError:
+        return None
+    if values is None or values.min() < 0:
+        return None
+    sizes = np.array([rows.n_rows])
+    if _may_be_counts(values):
+        return LossChoice("poisson", _note_on_counts(values, rows.numbers(exposure)), sizes)
+    if values.min() > 0:
+        return LossChoice("gamma", "Positive amounts. Or try tweedie.", sizes)
+    return LossChoice("tweedie", _note_on_amounts(values), sizes)
 
 
 def _loss_for_column(
@@ -73,8 +105,10 @@ def _loss_for_column(
             "softmax", f"{len(labels):,} classes. {other}", np.bincount(codes)
         ), labels
     class_sizes = np.array([rows.n_rows])
-    if _are_counts(values):
-        return LossChoice("poisson", "Counts, with many zeros. Or try squared.", class_sizes), []
+    if _are_counts(name, values):
+        return LossChoice("poisson", _note_on_counts(values, np.ones(len(values))), class_sizes), []
+    if _are_amounts_with_zeros(values):
+        return LossChoice("tweedie", _note_on_amounts(values), class_sizes), []
     return LossChoice("squared", "Or try huber against outliers, or quantile.", class_sizes), []
 
 
@@ -95,8 +129,44 @@ def _are_codes(name: str, values: Array) -> bool:
     return bool(is_even or _NAMES_CLASSES.search(name))
 
 
-def _are_counts(values: Array) -> bool:
-    """Return whether the values are whole, often zero, and skewed to the right."""
-    if values.min() != 0 or (values % 1).any():
+def _skewness(values: Array) -> float:
+    deviations = values / np.abs(values).max()
+    deviations -= deviations.mean()
+    return float(np.mean(deviations**3) / np.mean(deviations**2) ** 1.5)
+
+
+def _may_be_counts(values: Array) -> bool:
+    """Return whether the values are whole, never negative, and do not leap from zero to sums."""
+    if values.min() < 0 or (values % 1).any():
         return False
-    return bool(np.mean(values == 0) >= 0.05 and np.mean((values - values.mean()) ** 3) > 0)
+    positive = values[values > 0]
+    is_leap = np.mean(values == 0) >= 0.1 and np.quantile(positive, 0.1) > _LARGEST_USUAL_COUNT
+    return not is_leap
+
+
+def _are_counts(name: str, values: Array) -> bool:
+    """Return whether they may be counts, and are named so or are skewed up from about zero."""
+    if not _may_be_counts(values):
+        return False
+    if _NAMES_A_COUNT.search(name) or (np.mean(values == 0) >= 0.05 and _skewness(values) > 0):
+        return True
+    return values.min() <= 1 and _skewness(values) > 0.5 and not _NAMES_A_RATING.search(name)
+
+
+def _are_amounts_with_zeros(values: Array) -> bool:
+    """Return whether a tenth of the values are zero and the rest positive, and are not shares."""
+    is_often_zero = values.min() == 0 and np.mean(values == 0) >= 0.1
+    return bool(is_often_zero and values.max() > 1 and _skewness(values) > 0)
+
+
+def _note_on_counts(counts: Array, exposures: Array) -> str:
+    expected = exposures * (counts.sum() / exposures.sum())
+    dispersion = np.sum((counts - expected) ** 2) / counts.sum()
+    if not dispersion > _OVERDISPERSED:
+        return "Counts. Or try squared."
+    advice = "try `{type: negative_binomial, theta: auto}`"
+    return f"Counts, with {dispersion:,.1f} times Poisson's variance. So also {advice}."
+
+
+def _note_on_amounts(amounts: Array) -> str:
+    return f"Amounts, of which {np.mean(amounts == 0):.0%} are zero. Its `power` is 1.5."

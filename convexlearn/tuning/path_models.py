@@ -78,7 +78,7 @@ def quick_models(
 ) -> Iterator[list[QuickModel]]:
     """Yield the models of a few strengths at a time, as far as the quick path goes."""
     task = quick.task
-    measured = measurer(task)
+    measured = measurer(task, len(strengths))
     template = None
     n_done = 0
     for batch in quick.batches(strengths, is_returned=True):

@@ -233,3 +233,17 @@ def test_the_points_of_a_path_are_measured_like_single_fits():
         alone = cl.solve(spec | {"regularizer": cl.L1(strength)}, *data, **rows)
         for sample, expected in alone.result.metrics.items():
             assert point.metrics[sample] == pytest.approx(expected, rel=1e-5)
+
+
+def test_dear_metrics_wait_also_on_many_rows_and_keep_their_own_copies(monkeypatch):
+    random, X, offset, _, z = portfolio(5)
+    y = random.poisson(np.exp(z)).astype(float)
+    expected = train({"loss": "poisson"}, X, y, offset=offset)
+    monkeypatch.setattr("convexlearn.evaluation.measures.MOST_WAITING_ROWS", 0)
+    with monkeypatch.context() as patched:
+        patched.setattr(lorenz, "gini", None)
+        model = cl.solve({"loss": "poisson"} | EXACT, X, y, offset=offset)
+    monkeypatch.setattr("convexlearn.evaluation.measures._MOST_WAITING_NUMBERS", 0)
+    assert train({"loss": "poisson"}, X, y, offset=offset) == pytest.approx(expected)
+    y[:] = offset[:] = 1.0
+    assert model.result.metrics["train"] == expected

@@ -115,10 +115,82 @@ def test_each_kind_of_column(start):
         (["rare", *["usual"] * (N - 1)], "logistic"),
         ([f"class {j // 2}" for j in np.argsort(np.argsort(Y))], "softmax"),
         (RANDOM.poisson(np.exp(1.5 * X)), "poisson"),
+        (np.ceil(np.exp(2 + 1.5 * X)), "poisson"),
+        (np.maximum(Y, 0) ** 2, "tweedie"),
+        (np.where(Y > 0, np.round(500 + 1000 * Y), 0), "tweedie"),
+        (np.clip(Y / 3, 0, 1), "squared"),
     ],
 )
 def test_the_loss_suits_the_target(y, loss, start):
     assert start({"x": X, "y": y}, "y")[0]["loss"] == loss
+
+
+def policies(n=300):
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": random.normal(size=n), "Exposure": random.uniform(0.1, 2, n)})
+    frame["claims"] = random.poisson(frame.Exposure * np.exp(frame.x / 2 - 1))
+    return frame.assign(cost=frame.claims * random.gamma(2, 500, n))
+
+
+@pytest.mark.parametrize(("target", "loss"), [("claims", "poisson"), ("cost", "tweedie")])
+def test_claims_get_their_exposure_and_not_each_other(target, loss, start):
+    spec, result, _ = start(policies(), target)
+    assert (spec["loss"], spec["data"]["exposure"]) == (loss, "Exposure")
+    assert result["coefficients"] == {"x": pytest.approx(0.5, abs=0.25)}
+
+
+def test_an_exposure_must_be_positive_and_suit_the_target_unless_it_is_named(start):
+    frame = policies().drop(columns="cost")
+    with_zero = frame.assign(Exposure=frame.Exposure - frame.Exposure.min())
+    assert "Exposure" in start(with_zero, "claims")[1]["coefficients"]
+    assert "Exposure" in start(frame, "x")[1]["coefficients"]
+    frame = frame.rename(columns={"Exposure": "size"}).assign(claims=frame.claims + 0.5)
+    spec, result, _ = start(frame, "claims", flags=["--set", "data.exposure=size"])
+    assert spec["loss"] == "gamma" and list(result["coefficients"]) == ["x"]
+
+
+def test_only_overdispersed_counts_are_told_of_the_negative_binomial(run, tmp_path):
+    policies()[["x", "Exposure", "claims"]].to_csv(tmp_path / "a.csv", index=False)
+    assert "negative_binomial" not in run("init", tmp_path / "a.csv", "--target", "claims")[1]
+    assert "negative_binomial" in run("init", DATA / "bikeshare.csv.gz", "--target", "bikers")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "days", "y", "is_in_time"),
+    [
+        ("sold", np.arange(N)[::-1], Y, True),
+        ("sold", np.arange(N), np.arange(N) % 2, True),
+        ("date_of_birth", np.arange(N), Y, False),
+        ("sold", np.minimum(np.arange(N), 40), Y, False),
+        ("sold", np.arange(N), np.arange(N) > 70, False),
+    ],
+)
+def test_dates_order_the_folds_where_they_can(name, days, y, is_in_time, start):
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
+    spec, result, _ = start({"x": X, name: dates, "y": y}, "y")
+    assert (result["tuning"]["split"] == "time") == (spec["tune"].get("by") == name) == is_in_time
+
+
+@pytest.mark.parametrize(
+    ("more", "targets", "keys"),
+    [
+        ({"died": Y > 0}, ["days"], {"event": "died"}),
+        ({"status": 1 + (Y > 0)}, ["status", "days"], {"event": "status", "positive": 2}),
+        (
+            {"event": 1 * (Y > 0), "start": 0.01 * (X > 0), "id": np.arange(N) // 2},
+            ["days"],
+            {"event": "event", "start": "start"},
+        ),
+        ({"status": np.arange(N) % 3}, ["days"], None),
+    ],
+)
+def test_a_time_beside_its_events_is_a_survival_time(more, targets, keys, start):
+    spec, result, _ = start({"x": X, "days": np.exp(-Y) + 0.02} | more, *targets)
+    assert (spec["loss"] == "cox") == (keys is not None)
+    if keys is not None:
+        assert spec["outputs"] == {"type": "survival", "target": "days"} | keys
+        assert list(result["coefficients"]) == ["x"] and result["coefficients"]["x"] > 0
+        assert spec["tune"].get("by") == ("id" if "id" in more else None)
 
 
 def test_many_classes_of_much_text_get_a_shorter_search(run, tmp_path):
@@ -222,7 +294,9 @@ def test_every_format_gives_the_same_model(ending, start, tmp_path):
     ],
 )
 def test_annotated_text(file, target, flags, start):
-    assert start(DATA / file, target, flags=flags)[1]["metrics"]["test"]["accuracy"] > 0.7
+    spec, result, _ = start(DATA / file, target, flags=flags)
+    assert result["metrics"]["test"]["accuracy"] > 0.7
+    assert spec.get("intercept", False) == (target != "tree")
 
 
 def test_settings_settle_what_is_ambiguous(start, run, write):
