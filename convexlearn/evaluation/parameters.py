@@ -36,7 +36,7 @@ def is_maximum_likelihood(spec: Spec, schema: OutputSchema) -> bool:
 def parameter_counter(task: Task) -> Callable[[], float]:
     """Return what counts the parameters, or gives NaN. It holds none of the rows.
 
-    As in R, they are the independent columns, any thresholds, and any estimated dispersion.
+    As in R, they are the independent columns, any thresholds, and any estimated dispersion or θ.
     """
     if not (is_maximum_likelihood(task.spec, task.schema) and isinstance(task, LinearFamily)):
         return _unknown
@@ -50,9 +50,11 @@ def parameter_counter(task: Task) -> Callable[[], float]:
         return _unknown
     # One class's scores can be held at zero.
     copies = 1 if task.schema.kind == "single" else task.schema.n_outputs - 1
-    others = len(task.schema.levels) - 1 if loss.type == "ordinal" else 0
-    if law is not None:
-        others += law.has_noise
+    others = len(task.estimates)
+    if loss.type == "ordinal":
+        others += len(task.schema.levels) - 1
+    if law is not None and law.has_noise:
+        others += 1
     if not loss.compares_rows and width <= _FEW_COLUMNS and not operators[0].has_codes:
         seen = row_space(operators, np.arange(width))
         count = copies * (width if seen is None else len(seen[0])) + others

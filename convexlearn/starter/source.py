@@ -45,6 +45,11 @@ def open_source(path: Path, targets: list[str], settings: list[str]) -> DataFile
     has_corpus_ending = not targets and {".conll", ".conllu", ".tree"} & set(path.suffixes)
     if len(targets) < 2 and (is_corpus or has_corpus_ending):
         return open_for("crf")
+    if len(targets) == 1 and keys.get("columns") and SENTENCE not in keys["columns"]:
+        # With names for its columns, a file with a word on each line reads as a table too.
+        with suppress(DataError):
+            if _has_sentences_of_words((source := open_for("crf")).table):
+                return source
     try:
         return open_for(_stand_in(keys))
     except DataError:
@@ -54,6 +59,14 @@ def open_source(path: Path, targets: list[str], settings: list[str]) -> DataFile
                 if source.table.has(SENTENCE):
                     return source
         raise
+
+
+def _has_sentences_of_words(table: Table) -> bool:
+    """Return whether empty lines part the rows into sentences, and the first column has words."""
+    if not table.has(SENTENCE):
+        return False
+    words = next(name for name in table.names if name != SENTENCE)
+    return 1 < len(table.levels(SENTENCE).values) < table.n_rows and not table.is_numeric(words)
 
 
 def _stand_in(keys: dict[str, Any]) -> str:

@@ -52,6 +52,10 @@ def test_the_negative_binomial_is_that_of_r():
     found = train({"loss": cl.NegativeBinomial(2)}, frame_of("quine.csv"), "Days")
     expected = 239.111055498, 280.180672249, -553.259602270, 1120.519204540
     assert [found[key] for key in OF_R] == pytest.approx(expected, rel=1e-9)
+    # As in glm.nb, an estimated theta is one more parameter.
+    found = train({"loss": "negative_binomial"}, frame_of("quine.csv"), "Days")
+    expected = 167.9518, 195.2866, -546.5755, 1109.1510
+    assert [found[key] for key in OF_R] == pytest.approx(expected, abs=5e-5)
 
 
 def test_classes_are_counted_as_they_are_predicted():

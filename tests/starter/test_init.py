@@ -299,6 +299,14 @@ def test_annotated_text(file, target, flags, start):
     assert spec.get("intercept", False) == (target != "tree")
 
 
+def test_a_table_without_a_header_is_no_annotated_text(start, write):
+    rows = "".join(
+        f"{x} {y}\n" + "\n" * (j % 9 == 8) for j, (x, y) in enumerate(zip(X, Y, strict=True))
+    )
+    spec = start(write("plain.txt", rows), "y", flags=["--set", "data.columns=[x, y]"])[0]
+    assert spec["loss"] == "squared"
+
+
 def test_settings_settle_what_is_ambiguous(start, run, write):
     rows = "".join(f"{j % 9 + 1}.{100 + j};{j % 9 + 1};{j % 2 + 1}\n" for j in range(N))
     path = write("sales.csv", f"y;x;w\n{rows}")
