@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,8 @@ def parameter_counter(task: Task) -> Callable[[], float]:
     products = gram(operators, [1.0] * len(operators))
     squares = products.diagonal().copy()
     if loss.compares_rows:
-        products = products - _between_components(operators[0], problem.loss.components)
+        function: Any = problem.loss
+        products = np.subtract(products, _between_components(operators[0], function.components))
     return partial(_count, products, squares, copies, others)
 
 

@@ -38,7 +38,7 @@ def target_sums(law: Likelihood, y: Array, weight: Array) -> Array:
     if isinstance(law, Gaussian):
         return np.array([len(y), np.log(weight).sum() / 2])
     if isinstance(law, GammaLaw):
-        fixed = -weight @ np.log(y)
+        fixed = -float(weight @ np.log(y))
     elif isinstance(law, PoissonLaw):
         fixed = _sum_over_counts(_saturated_count(getattr(law, "excess", 0.0)), y, weight)
     else:

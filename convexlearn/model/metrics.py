@@ -300,7 +300,7 @@ class _MulticlassSums(MetricSums):
             squared_error += fractions[rows] @ np.einsum("ij,ij->i", errors, errors)
         if is_unseen.any():
             log_loss = math.inf
-            squared_error += fractions @ is_unseen
+            squared_error += float(fractions @ is_unseen)
         return cls(correct, appearances, log_loss, squared_error, are_shares)
 
     def merged(self, other: Self) -> Self:

@@ -49,7 +49,9 @@ def _ordinal_metrics(
     return {
         "accuracy": np.average(thresholds.likeliest(scores) == levels, weights=weight),
         "log_loss": -np.average(logs, weights=weight),
-        "concordance": _concordance_in_groups(scores, 1.0 * levels, groups, weight * is_seen),
+        "concordance": _concordance_in_groups(
+            scores, levels.astype(float), groups, weight * is_seen
+        ),
     }
 
 
@@ -71,7 +73,9 @@ class ComparativeLikelihood:
     def _null_deviance(self) -> float:
         y, weight, offset = self._rows
         if self._loss.type == "ordinal" and (np.ndim(offset) == 0 or y.min() == y.max()):
-            return null_deviance_of_classes(np.bincount(y.astype(np.intp) + 1, weight))
+            return null_deviance_of_classes(
+                np.bincount(y.astype(np.intp) + 1, weight).astype(float)
+            )
         return 2 * self._function.value(np.zeros(len(y)) + offset)
 
     def metrics(self, scores: Array, log_loss: float | None) -> dict[str, float]:
@@ -98,16 +102,20 @@ def deviance_metrics(deviance: float, null_deviance: float, saturated: float) ->
     }
 
 
-def _lower_and_all(ranks: Indices, weight: Array, windows: Any, limits: Indices) -> Array:
+def _lower_and_all(
+    ranks: Indices, weight: Array, windows: tuple[Indices, Indices], limits: Indices
+) -> Array:
     """Return the weight in each window that ranks below its limit, and the weight of all of it.
 
     What ranks at the limit counts half in the first.
     """
+    firsts, ends = windows
     below, up_to = (
-        sums_below(ranks, weight[:, None], *windows, each)[:, 0] for each in (limits, limits + 1)
+        sums_below(ranks, weight[:, None], firsts, ends, each)[:, 0]
+        for each in (limits, limits + 1)
     )
     cumulative = np.append(0.0, np.cumsum(weight))
-    return np.array([(below + up_to) / 2, cumulative[windows[1]] - cumulative[windows[0]]])
+    return np.array([(below + up_to) / 2, cumulative[ends] - cumulative[firsts]])
 
 
 def _harrell_concordance(scores: Array, follow_up: FollowUp, weight: Array) -> float:

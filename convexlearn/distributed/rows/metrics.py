@@ -124,7 +124,9 @@ class _Sums(NamedTuple):
     histograms: Array | None
 
     def merged(self, other: _Sums) -> _Sums:
-        histograms = None if self.histograms is None else self.histograms + other.histograms
+        histograms = None
+        if self.histograms is not None and other.histograms is not None:
+            histograms = self.histograms + other.histograms
         return _Sums(self.usual.merged(other.usual), self.deviance + other.deviance, histograms)
 
 
