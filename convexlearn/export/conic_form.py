@@ -2,7 +2,7 @@
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import FitArguments
-from convexlearn.functions.conic import ALL_NEEDS, Need
+from convexlearn.functions.conic import ALL_NEEDS, NO_CONIC_FORM, Need
 from convexlearn.pipeline import compile_task
 from convexlearn.rewrite.footprint import too_large
 from convexlearn.rewrite.lowering import ConicProgram, lower
@@ -23,9 +23,7 @@ def conic_form(
 ) -> tuple[CompiledTask, ConicProgram]:
     """Return the task with its variables written out, and its program in the available cones."""
     if task.needs is None:
-        raise error_in(
-            task.spec, "A loss that is given by Python functions has no conic form.", "loss"
-        )
+        raise error_in(task.spec, f"This loss {NO_CONIC_FORM}. `solve` needs none.", "loss")
     task = task.as_problem()
     if reason := too_large(task.problem):
         message = (

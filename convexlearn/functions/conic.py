@@ -33,6 +33,8 @@ PROGRAM_CLASSES: dict[Need, str] = {
     "semidefinite": "SDP",
 }
 ALL_NEEDS = frozenset(PROGRAM_CLASSES)
+# What is said of a loss whose `needs` are None.
+NO_CONIC_FORM = "has no conic form, as no cone describes it exactly or it is a Python function"
 _LARGEST_DENOMINATOR = 2**14
 
 

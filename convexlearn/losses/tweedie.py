@@ -19,7 +19,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, log_total, xlogx
 from convexlearn.losses.likelihoods import Likelihood
-from convexlearn.losses.log_link import Gamma, LogLink, Poisson, reference_mean
+from convexlearn.losses.log_link import Gamma, LogLink, Poisson
 from convexlearn.losses.tweedie_law import TweedieLaw
 
 
@@ -53,7 +53,9 @@ class Tweedie(LogLink):
     def function(self, y: Array, weight: Entrywise) -> Function:
         if limit := self._limit:
             return limit.function(y, weight)
-        scaled = weight * reference_mean(y) ** (2 - self.power)
+        positive = np.nonzero(y > 0)
+        scaled = np.full(y.shape, weight, float)
+        scaled[positive] *= y[positive] ** (2 - self.power)
         return CurveSum(_TweedieCurve(self.power), np.sign(y), scaled)
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:

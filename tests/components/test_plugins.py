@@ -27,7 +27,7 @@ SPEC = f"""
 data: {{train: {SPECS / "data" / "stackloss.csv"}}}
 outputs: {{target: TARGET}}
 features: {{expand: kink}}
-loss: {{type: expectile, ratio: 3}}
+loss: {{type: lopsided, ratio: 3}}
 regularizer: {{type: largest, count: 2, strength: 0.5}}
 constraints: ordered
 """.replace("TARGET", (SPECS / "data" / "stackloss.csv").read_text().split()[0].split(",")[-1])
@@ -73,7 +73,7 @@ def install(tmp_path, monkeypatch):
 def test_terms_in_cvxpy_by_name_and_by_class(install):
     install()
     spec = {
-        "loss": {"type": "expectile", "ratio": 3},
+        "loss": {"type": "lopsided", "ratio": 3},
         "regularizer": {"type": "largest", "count": 2, "strength": 0.5},
         "constraints": {"type": "ordered", "features": ["x0", "x2"]},
     }
@@ -86,7 +86,7 @@ def test_terms_in_cvxpy_by_name_and_by_class(install):
     forget()
     import acme_learn as acme
 
-    objective = acme.Expectile(ratio=3) + 0.5 * acme.Largest(count=2)
+    objective = acme.Lopsided(ratio=3) + 0.5 * acme.Largest(count=2)
     written = cl.Spec(objective=objective, constraints=acme.Ordered(features=["x0", "x2"]))
     assert (
         written.to_dict()
@@ -94,7 +94,7 @@ def test_terms_in_cvxpy_by_name_and_by_class(install):
         == cl.Spec.from_yaml(written.to_yaml()).to_dict()
     )
     with pytest.raises(cl.SpecError, match=r"loss\.ratio: .*greater than 0"):
-        cl.Spec(loss={"type": "expectile", "ratio": -1})
+        cl.Spec(loss={"type": "lopsided", "ratio": -1})
 
 
 def test_a_smooth_loss_has_native_solvers_kernels_and_tuning(install, tmp_path):
@@ -114,6 +114,13 @@ def test_a_smooth_loss_has_native_solvers_kernels_and_tuning(install, tmp_path):
     assert cl.load(tmp_path / "model.zip").predict(X) == pytest.approx(model.predict(X))
     with pytest.raises(cl.SpecError, match="no conic form"):
         cl.solve({"loss": "pseudo_huber", "regularizer": "largest"}, X, Y)
+
+
+def test_an_installed_plug_in_keeps_a_name_that_a_built_in_loss_has_too(install):
+    assert isinstance(cl.Spec(loss="expectile").loss, cl.Expectile)
+    points = {"convexlearn.losses": {"expectile": "acme_learn:Lopsided"}}
+    install(source=SOURCE.replace('"lopsided"', '"expectile"'), points=points)
+    assert fit({"loss": {"type": "expectile", "ratio": 3}}, X, Y).spec.loss.ratio == 3
 
 
 def test_a_kernel_and_an_expansion(install):
@@ -168,7 +175,7 @@ def test_from_the_command_line_and_then_without_the_package(install, run, write,
     assert json.loads(done.stdout)["status"] == "optimal", done.stderr
     data = SPECS / "data" / "stackloss.csv"
     assert run("verify", model, spec)[0] == 0
-    assert "expectile(z, y) + 0.5·largest(w)" in run("explain", spec)[1]
+    assert "lopsided(z, y) + 0.5·largest(w)" in run("explain", spec)[1]
     assert len(run("predict", model, data)[1].splitlines()) == 22
     sys.path.remove(str(site))
     forget()
@@ -192,8 +199,8 @@ class Nested(Kink):
         points=POINTS | {"convexlearn.expansions": {"nested": "acme_learn:Nested"}},
     )
     check = jsonschema.Draft202012Validator(json_schema()).is_valid
-    assert check({"loss": {"type": "expectile", "ratio": 2}, "constraints": "ordered"})
-    assert not check({"loss": {"type": "expectile", "ratio": -2}})
+    assert check({"loss": {"type": "lopsided", "ratio": 2}, "constraints": "ordered"})
+    assert not check({"loss": {"type": "lopsided", "ratio": -2}})
     for count, is_valid in [(2, True), ("many", False)]:
         step = {"type": "nested", "component": {"count": count}}
         assert check({"loss": "squared", "features": {"expand": step}}) == is_valid
@@ -211,8 +218,8 @@ def test_nothing_is_searched_or_imported_until_it_is_named(install, monkeypatch,
         ]:
             fit({"regularizer": "l2", **keys}, X, y, solver="clarabel").save(tmp_path / "model.zip")
             cl.load(tmp_path / "model.zip")
-    with pytest.raises(cl.SpecError, match="Did you mean 'expectile'"):
-        cl.Spec(loss="expectil")
+    with pytest.raises(cl.SpecError, match="Did you mean 'lopsided'"):
+        cl.Spec(loss="lopside")
     assert "acme_learn" not in sys.modules
 
 
@@ -232,7 +239,7 @@ class Huber(Unfinished):
         "other": ("os:getcwd", "no subclass of convexlearn.extension.Loss"),
         "misnamed": ("acme_odd:Huber", "`type` is 'huber'"),
         "unfinished": ("acme_odd:Unfinished", "does not define expression"),
-        "expectile": ("acme_odd:Huber", "acme_learn 1.2 and acme_odd 1.2 .* more than once"),
+        "lopsided": ("acme_odd:Huber", "acme_learn 1.2 and acme_odd 1.2 .* more than once"),
     }
     points = {name: target for name, (target, _) in faults.items()} | {"huber": "acme_odd:Huber"}
     install()

@@ -51,7 +51,7 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
-from convexlearn.functions.conic import Need
+from convexlearn.functions.conic import NO_CONIC_FORM, Need
 from convexlearn.model.result import Relaxation
 from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver
@@ -180,8 +180,7 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
         clipped = self.clipped
         has_intercept = self.spec.intercept
         if self.needs is None:
-            message = "A loss that is given by Python functions has no conic form."
-            raise error_in(self.spec, message, "loss")
+            raise error_in(self.spec, f"This loss {NO_CONIC_FORM}.", "loss")
         width = len(clipped.strengths) if self.gram is None else self.design.matrix.shape[1]
         if reason := obstacle_to_cones(len(clipped.weight), width + has_intercept):
             message = f"The relaxation cannot be written out: {reason}. Use fewer rows or features."
