@@ -22,7 +22,7 @@ from convexlearn.certificate.denominator import (
 )
 from convexlearn.certificate.dual import Bound, lower_bound
 from convexlearn.certificate.residuals import bound_from_residuals
-from convexlearn.certificate.tangents import bound_by_tangent, tangent_near, with_tangent
+from convexlearn.certificate.tangents import PointOfTangency, bound_by_tangent, with_tangent
 from convexlearn.certificate.violation import (
     LARGEST_VIOLATION,
     gain_of_breaking,
@@ -244,7 +244,8 @@ def _bound(
     is_enough = partial(scale.is_closed_by, tolerance=effort.tolerance)
     if has_custom(problem):
         if problem.loss.compares_rows:
-            problem = with_tangent(problem, tangent_near(problem, arguments[0], solution))
+            point = PointOfTangency.near(problem, arguments[0], solution, size)
+            problem = with_tangent(problem, point.tangent)
         return bound_from_residuals(problem, solution, arguments, size)
     if problem.loss.compares_rows:
         return bound_by_tangent(problem, solution, arguments[0], size, is_enough, effort.deadline)

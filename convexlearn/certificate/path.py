@@ -189,7 +189,7 @@ class PathCertifier:
         problem = self._problem
         block = replace(problem.blocks[0], operator=Dense(self._free_columns[0]))
         on_free_columns = replace(problem, blocks=(block,), penalties=())
-        points = [PointOfTangency(problem.loss, z, z) for z in Z]
+        points = [PointOfTangency(problem.loss, z) for z in Z]
         losses = np.array([point.local.value for point in points])
         is_valid = np.isfinite(losses)
         for j in np.flatnonzero(is_valid) if len(self._free) else ():

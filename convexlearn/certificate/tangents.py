@@ -7,6 +7,7 @@ moving the point of tangency, in Newton steps, since only then is it still the s
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -15,42 +16,70 @@ from convexlearn.arrays import Array
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, mobility, trivial_bound
 from convexlearn.functions.base import Function
-from convexlearn.functions.comparative.base import Comparative, Tangent
-from convexlearn.functions.curvature import Diagonal, Local
+from convexlearn.functions.comparative.base import Tangent
+from convexlearn.functions.comparative.pairs import HingeOnPairs, SmoothedHingeOnPairs
+from convexlearn.functions.curvature import Curvature, Diagonal, General, Local
 from convexlearn.problem.hessian import NewtonSystems
+from convexlearn.problem.linear_systems import conjugate_gradients
 from convexlearn.problem.terms import Problem, Solution
 
 _MOST_STEPS = 12
-# Over this fraction of the range of its curvature, a slope is linear up to rounding.
-_LINEAR_RANGE = 1e-7
+# The error of a computed slope, as a fraction of the sizes that it is made from.
+_SLOPE_ROUNDING = 16 * float(np.finfo(float).eps)
+# The fraction of the objective that smoothing may cost where a solution lies on kinks.
+_NEGLIGIBLE = 2e-7
 # The fraction of the objective that the penalties' duals may give up for room to move.
 _FRACTION = 1e-9
 _ACCURACY = 1e-7
+# The search for the scores that have a solver's slope: its limits, and its relative accuracy.
+_MOST_MATCHING_STEPS = 25
+_MOST_PRODUCTS = 200
+_MATCHED = 1e-7
 
 
 class PointOfTangency:
     """Some scores, with the tangent there of a smooth version of the loss."""
 
-    def __init__(self, loss: Function, z: Array, guess: Array) -> None:
-        """Begin at z. If the loss has kinks, the `guess` at its slope says how to smooth them."""
-        assert isinstance(loss, Comparative)
-        self._smooth = loss.smooth_version(z, guess)
-        self._move_to(z)
-
-    def _move_to(self, z: Array) -> None:
+    def __init__(self, smooth: Function, z: Array, stands_for_kinks: bool = False) -> None:
+        self._smooth = smooth
+        self._stands_for_kinks = stands_for_kinks
         self._z = z
-        self.local: Local = self._smooth.local(z)
-        plane = self._smooth.minorant(z, self.local)
-        self.tangent = Tangent(plane.slope, plane.height - self._smooth.excess_of_tangent(z))
+        self.local: Local = smooth.local(z)
+        self.tangent = self._plane(self.local.slope)
+
+    @classmethod
+    def near(cls, problem: Problem, z: Array, solution: Solution, size: float) -> Self:
+        """Return the point at the loss's argument z, or if it has kinks near the solution's slope.
+
+        `size` is that of the objective.
+        """
+        loss = problem.loss
+        if not isinstance(loss, HingeOnPairs):
+            return cls(loss, z)
+        smooth = loss.smooth_version(z, solution.duals[0], _NEGLIGIBLE * size)
+        return cls(smooth, _with_slope(smooth, z, solution.duals[0]), stands_for_kinks=True)
+
+    def _plane(self, slope: Array) -> Tangent:
+        excess = 0.0
+        if self._stands_for_kinks:
+            assert isinstance(self._smooth, SmoothedHingeOnPairs)
+            excess = self._smooth.excess_of_tangent(self._z)
+        return Tangent(slope, self.local.value - float(slope @ self._z) - excess)
 
     def move_by(self, change: Array) -> None:
-        """Add to the scores. A change that their rounding would swallow moves the slope alone."""
-        if np.abs(change).max() > _LINEAR_RANGE * self._smooth.curvature_range:
-            self._move_to(self._z + change)
-            return
-        turn = self.local.curvature().times(change)
-        height = self.tangent.height - float(turn @ (self._z + change))
-        self.tangent = Tangent(self.tangent.slope + turn, height)
+        """Add to the scores.
+
+        Their rounding would swallow the last digits of the change. So the slope is the one that the
+        curvature predicts, if that is the true one up to this rounding.
+        """
+        curvature = self.local.curvature()
+        assert isinstance(curvature, General)
+        predicted = self.tangent.slope + curvature.times(change)
+        self._z = self._z + change
+        self.local = self._smooth.local(self._z)
+        sizes = (1 + np.abs(self._z).max()) * curvature.diagonal + np.abs(predicted).max()
+        is_true = np.all(np.abs(predicted - self.local.slope) <= _SLOPE_ROUNDING * sizes)
+        self.tangent = self._plane(predicted if is_true else self.local.slope)
 
     def cancel(
         self, problem: Problem, of_penalties: list[Array], size: float
@@ -81,14 +110,43 @@ class PointOfTangency:
         return None
 
 
+def _with_slope(smooth: SmoothedHingeOnPairs, z: Array, slope: Array) -> Array:
+    """Return scores near z at which a smoothed hinge has about this slope.
+
+    At the kink itself, only a solver's slope says how the pairs that lie there share their duals.
+    """
+    reach = smooth.width
+    for _ in range(_MOST_MATCHING_STEPS):
+        local = smooth.local(z)
+        residual = slope - local.slope
+        if not np.abs(residual).max() > _MATCHED * np.abs(slope).max():
+            break
+        step = _damped_step(local.curvature(), np.linalg.norm(residual) / reach / 10, residual)
+        for _ in range(_MOST_MATCHING_STEPS):
+            # It is halved until it goes only a little past the least of f(z) − slope·z.
+            if (slope - smooth.local(z + step).slope) @ step >= -0.5 * (residual @ step):
+                break
+            step /= 2
+        z = z + step
+        if np.abs(step).max() <= _MATCHED * reach:
+            break
+    return z
+
+
+def _damped_step(curvature: Curvature, damping: float, residual: Array) -> Array:
+    assert isinstance(curvature, General)
+    return conjugate_gradients(
+        lambda step: curvature.times(step) + damping * step,
+        lambda r: r / (curvature.diagonal + damping),
+        residual,
+        1e-3,
+        _MOST_PRODUCTS,
+    ).x
+
+
 def with_tangent(problem: Problem, tangent: Tangent) -> Problem:
     """Return the problem with a tangent in place of its loss."""
     return replace(problem, blocks=(replace(problem.blocks[0], function=tangent),))
-
-
-def tangent_near(problem: Problem, z: Array, solution: Solution) -> Tangent:
-    """Return a tangent at the loss's argument z, near the solution's guess at the slope."""
-    return PointOfTangency(problem.loss, z, solution.duals[0]).tangent
 
 
 def bound_by_tangent(
@@ -106,7 +164,7 @@ def bound_by_tangent(
     best = trivial_bound(problem)
     if not all(np.isfinite(alpha).all() for alpha in solution.duals):
         return best
-    point = PointOfTangency(problem.loss, z, solution.duals[0])
+    point = PointOfTangency.near(problem, z, solution, size)
     for duals in _feasible_duals(problem, point, solution, size, deadline):
         bound = bound_at(with_tangent(problem, point.tangent), solution.w, duals)
         best = max(best, bound, key=lambda each: each.value)

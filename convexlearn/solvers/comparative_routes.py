@@ -19,7 +19,7 @@ def comparative_routes(problem: Problem) -> list[ProblemSolver]:
     if not problem.loss.has_gradient:
         from convexlearn.solvers.native.smoothing import Smoothing
 
-        return [Smoothing(comparative_routes)]
+        return [Smoothing(_for_smoothed_hinge)]
     names = ["newton", "proximal_gradient", "augmented_lagrangian"]
     if problem.width > _WIDEST_FOR_NEWTON:
         names = ["proximal_gradient", "newton", "augmented_lagrangian"]
@@ -28,4 +28,14 @@ def comparative_routes(problem: Problem) -> list[ProblemSolver]:
         names = ["newton", "newton_cg"] if problem.width <= _NARROW else ["newton_cg", "newton"]
     elif isinstance(penalty, Groupwise):
         names.insert(0, "coordinate_descent")
+    return _able(problem, names)
+
+
+def _for_smoothed_hinge(problem: Problem) -> list[ProblemSolver]:
+    """Return the routes that take Newton steps. Gradient steps would crawl near the kink."""
+    routes = [each for each in comparative_routes(problem) if each.name != "proximal_gradient"]
+    return [each for each in routes if each.name != "augmented_lagrangian"] or routes
+
+
+def _able(problem: Problem, names: list[str]) -> list[ProblemSolver]:
     return [SOLVERS[name] for name in names if SOLVERS[name].why_unsupported(problem) is None]

@@ -67,9 +67,9 @@ def compared_schema(spec: Spec, examples: Dataset) -> OutputSchema:
         return OutputSchema(levels=[] if strata is None else strata.levels().values)
     (target,) = examples.targets
     is_stated = spec.outputs.levels is not None or spec.outputs.positive is not None
-    if spec.loss.type == "pairwise" and not is_stated and target.is_numeric():
-        if len(np.unique(target.numbers())) != 2:
-            return OutputSchema()
+    ranks_numbers = spec.loss.type == "pairwise" and not is_stated and target.is_numeric()
+    if ranks_numbers and len(np.unique(target.numbers())) != 2:
+        return OutputSchema()
     return OutputSchema(levels=_ordered_levels(spec, target, examples.is_fold))
 
 

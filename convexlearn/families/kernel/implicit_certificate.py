@@ -13,7 +13,7 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.certificate.dual import bound_at, feasible_dual, trivial_bound
 from convexlearn.certificate.gap import Certificate, GapScale, judged, stricter, with_group_gaps
-from convexlearn.certificate.tangents import tangent_near, with_tangent
+from convexlearn.certificate.tangents import PointOfTangency, with_tangent
 from convexlearn.certificate.violation import gain_of_breaking, violation
 from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.problem.far_targets import far_limit, pulled_in
@@ -78,7 +78,7 @@ def _certify(
     duals = None
     if problem.loss.compares_rows:
         # It has no intercept, so the slope of any tangent is a feasible dual.
-        tangent = tangent_near(problem, arguments[0], solution)
+        tangent = PointOfTangency.near(problem, arguments[0], solution, denominator).tangent
         problem = with_tangent(problem, tangent)
         duals = [tangent.slope]
     elif objective > 0 and all(np.isfinite(alpha).all() for alpha in solution.duals):

@@ -134,6 +134,9 @@ class LinearKernelFamily(LinearFamily):
         matrix = self.samples["train"].inputs.matrix
         n, p = matrix.shape
         is_smooth = self.problem.loss.has_gradient
+        if self.problem.loss.compares_rows and not is_smooth:
+            # Its smoothing is finer than the rounding of a way through the kernel.
+            return False
         # Steps on sparse features cost less than the dense matrix that they would give.
         is_wide = p > n and n * n <= 10 * matrix.size
         is_ridge = all(each.entrywise() is not None for each in self.spec.regularizer)

@@ -72,8 +72,6 @@ class Comparative(_Unconfined):
     components: Indices
     # The loss as the user states it is this function plus this constant.
     constant = 0.0
-    # The change in a score over which the curvature may change entirely.
-    curvature_range = 1.0
 
     @abstractmethod
     def local(self, z: Array) -> Local:
@@ -87,14 +85,6 @@ class Comparative(_Unconfined):
 
     def minorant(self, z: Array, local: Local) -> Tangent:
         return Tangent(local.slope, local.value - float(local.slope @ z))
-
-    def smooth_version(self, z: Array, slope: Array) -> "Comparative":
-        """Return itself, or if it has kinks a smooth version with about this slope at z."""
-        return self
-
-    def excess_of_tangent(self, z: Array) -> float:
-        """Return how far the tangent at z may lie above the function that this one smooths."""
-        return 0.0
 
     def misordered(self, change: Array) -> tuple[Indices, Indices]:
         """Return pairs of rows of which the first should rise as much as the second, but lags.

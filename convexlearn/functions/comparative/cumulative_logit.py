@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices
+from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.comparative.base import Comparative
 from convexlearn.functions.conic import ConicForm
@@ -46,8 +46,6 @@ class CumulativeLogit(Comparative):
     attains_minimum = False
 
     def __init__(self, levels: Indices, weight: Array) -> None:
-        from scipy import sparse
-
         self.components = np.zeros(len(levels), np.intp)
         self._levels = levels
         self._weight = weight
@@ -59,7 +57,6 @@ class CumulativeLogit(Comparative):
         self._threshold_of = np.append(levels[below], levels[above] - 1)
         self._signs = np.repeat([-1.0, 1.0], [len(below), len(above)])
         self._side_weights = weight[self._rows]
-        self._coupling = partial(sparse.coo_array, shape=(len(self._totals) - 1, len(levels)))
         # The latest thresholds less the mean score, from which the next search starts.
         self._latest = np.log(np.cumsum(self._totals)[:-1] / np.cumsum(self._totals[::-1])[-2::-1])
         self._at_zero = self._latest
@@ -128,10 +125,12 @@ class CumulativeLogit(Comparative):
         moves = _solved(point.hessian, self._mixed_derivatives(point) @ changes.T).T
         return moves, _solved(point.hessian, np.eye(len(point.thresholds)))
 
-    def _mixed_derivatives(self, point: _Expansion) -> Array:
-        """Return minus the second derivatives in a threshold and a score, as a sparse matrix."""
-        matrix: Array = self._coupling((point.curvatures, (self._threshold_of, self._rows)))
-        return matrix
+    def _mixed_derivatives(self, point: _Expansion) -> SparseMatrix:
+        """Return minus the second derivatives in each threshold and each score."""
+        from scipy import sparse
+
+        shape = len(point.thresholds), len(self._levels)
+        return sparse.csr_array((point.curvatures, (self._threshold_of, self._rows)), shape)
 
     def local(self, z: Array) -> Local:
         if not np.abs(z).max() < 1e15:

@@ -1,8 +1,8 @@
 """Sums over pairs of rows, where the pairs are too many to list.
 
 A pair (i, j) lies in one group, has yᵢ > yⱼ, and weighs the product of its rows' weights. Its
-residual is r = 1 − zᵢ + zⱼ. Once the scores are sorted, the partners of a row whose residuals lie in
-a range are a window of rows, and a Fenwick tree on the ranks of y adds them up in O(log n).
+residual is r = 1 − zᵢ + zⱼ. Once the scores are sorted, the partners of a row whose residuals lie
+in a range are a window of rows, and a Fenwick tree on the ranks of y adds them up in O(log n).
 """
 
 from abc import ABC, abstractmethod

@@ -1,7 +1,7 @@
 """The hinge and the squared hinge, summed over the pairs of a ranking.
 
-With r = 1 − zᵢ + zⱼ for a pair with yᵢ > yⱼ, these are max(0, r) and its square. The hinge is solved
-and certified through a smoothed one, which is (r + μ/2)²/2μ within μ/2 of the kink.
+With r = 1 − zᵢ + zⱼ for a pair with yᵢ > yⱼ, these are max(0, r) and its square. The hinge is
+solved and certified through a smoothed one, which is (r + μ/2)²/2μ within μ/2 of the kink.
 """
 
 from functools import partial
@@ -19,6 +19,8 @@ from convexlearn.functions.curvature import General, Local
 MOST_CONIC_PAIRS = 200_000
 # The widths μ of the smoothed hinges, from the widest down.
 WIDTHS = 4.0 ** -np.arange(-1, 17)
+# A width matches a slope if it comes this much nearer to it than the width before.
+_MATCHING = 1e-3
 
 
 class _OnPairs(Comparative):
@@ -68,10 +70,10 @@ class SmoothedHingeOnPairs(_OnPairs):
 
     def __init__(self, ranking: Ranking, scale: float, width: float) -> None:
         super().__init__(ranking, scale)
-        self.curvature_range = width
+        self.width = width
 
     def local(self, z: Array) -> Local:
-        width = self.curvature_range
+        width = self.width
         rows = SortedScores(self._ranking, z)
         straight = rows.pairs(width / 2).sums()
         near_kink = rows.pairs(-width / 2, width / 2)
@@ -83,8 +85,9 @@ class SmoothedHingeOnPairs(_OnPairs):
         return Local(value, self._scale * slope, curvature)
 
     def excess_of_tangent(self, z: Array) -> float:
+        """Return what the tangent at z must be lowered by to lie below the hinge itself."""
         # A pair's tangent of slope λ lies μ·λ(1 − λ)/2 above the hinge's line of that slope.
-        width = self.curvature_range
+        width = self.width
         curved = SortedScores(self._ranking, z).pairs(-width / 2, width / 2).sums(shift=width / 2)
         return self._scale * max(curved.residuals - curved.squares / width, 0.0) / 2
 
@@ -109,17 +112,24 @@ class HingeOnPairs(_OnPairs):
         """Return the hinge with its kink rounded over this width."""
         return SmoothedHingeOnPairs(self._ranking, self._scale, width)
 
-    def smooth_version(self, z: Array, slope: Array) -> Comparative:
-        distances = []
-        for width in WIDTHS:
+    def smooth_version(self, z: Array, slope: Array, negligible: float) -> SmoothedHingeOnPairs:
+        """Return a smoothed hinge that can have this slope near z, at a `negligible` cost if any."""
+        value = self.value(z)
+        earlier_distance = 0.0
+        exact_widths = []
+        for width in WIDTHS.tolist():
             smoothed = self.smoothed(width)
-            distances.append(np.abs(smoothed.local(z).slope - slope).sum())
-            if distances[-1] <= 1e-10 * np.abs(slope).sum() and smoothed.excess_of_tangent(z):
+            local = smoothed.local(z)
+            distance = np.abs(local.slope - slope).sum()
+            if distance <= _MATCHING * earlier_distance:
                 # The slope is that of a solver which has minimised this very function.
                 return smoothed
-        # Where pairs lie exactly at the kink, many widths are alike, and the middle one is safest.
-        nearest = WIDTHS[~(np.array(distances) > 1.01 * min(distances) + 1e-300)]
-        return self.smoothed(nearest[len(nearest) // 2])
+            earlier_distance = distance
+            if local.value - smoothed.excess_of_tangent(z) >= value - negligible:
+                exact_widths.append(width)
+        # Only pairs that lie on the kink are near it at these widths. One step narrower than the
+        # widest keeps the other pairs away while the certificate moves those.
+        return self.smoothed(exact_widths[:2][-1] if exact_widths else WIDTHS[-1])
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         slacks, weights = self._slacks(form, z)

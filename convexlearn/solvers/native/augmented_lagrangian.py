@@ -41,6 +41,10 @@ class AugmentedLagrangian(ProblemSolver):
     forms = ("primal", "dual")
     rationale = "every term has a prox, so Newton steps on their envelopes need no cones"
 
+    def why_unsupported(self, problem: Problem) -> str | None:
+        has_prox = problem.loss.has_gradient or not problem.loss.compares_rows
+        return None if has_prox else "the loss has neither a gradient nor a prox"
+
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, self.start or problem.zero_solution())
         goal = 0.05 * tolerance

@@ -54,6 +54,8 @@ class WorkingSet(ProblemSolver):
     def why_unsupported(self, problem: Problem) -> str | None:
         if problem.loss.is_constraint:
             return "the loss is a constraint, which a few features may be unable to meet"
+        if problem.loss.compares_rows and not problem.loss.has_gradient:
+            return "the loss has neither a gradient nor a prox"
         if _has_thresholds(problem):
             return None
         if (reason := why_no_prox(problem.penalties)) is not None:

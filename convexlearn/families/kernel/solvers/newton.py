@@ -33,6 +33,8 @@ _MOST_PRODUCTS = 100
 _FEW_ROWS = 300
 # Far from the optimum the probabilities change so much that a step needs only this accuracy.
 _ROUGHEST_STEP = 0.2
+# So does each solve with a stand-in for the curvature, which only preconditions.
+_ROUGH_PRECONDITIONING = 1e-2
 # The operations that the factorisations of one step may take.
 _CHEAP = 1.5e9
 
@@ -116,6 +118,36 @@ class _Iterate:
         least = np.abs(slope) * (self.damping / self.loss_only.problem.score_unit)
         return self.loss_only.on_scores([np.maximum(curvature.diagonal, least)]), False
 
+    def _step_among_rows(self, curvature: Curvature, D: Array, e: Array, accuracy: float) -> Array:
+        """Return the d that solves (βI + HK)·d = −e, for a curvature H that couples the rows.
+
+        That is symmetric in the kernel's inner product. Conjugate gradients solve it there, with
+        the system of the diagonal stand-in D as their preconditioner.
+        """
+        step = np.zeros_like(e)
+        direction = np.zeros_like(e)
+        scores = np.zeros_like(e)
+        change = np.zeros_like(e)
+        goal = curving = 0.0
+        for count in range(_MOST_PRODUCTS):
+            guess = self.systems.step(D, 0.0, e, np.zeros(1), _ROUGH_PRECONDITIONING)
+            guess_scores = self.gram @ guess
+            size = -float(np.vdot(e, guess_scores))
+            if not size > goal or self.systems.budget.spent:
+                break
+            goal = goal or accuracy**2 * size
+            # The preconditioner is not exact, so each direction is made conjugate to the last.
+            overlap = float(np.vdot(change, guess_scores)) / curving if count else 0.0
+            direction = guess - overlap * direction
+            scores = guess_scores - overlap * scores
+            change = self.beta * direction + curvature.times(scores[:, 0])[:, None]
+            if not (curving := float(np.vdot(change, scores))) > 0:
+                break
+            length = -float(np.vdot(e, scores)) / curving
+            step += length * direction
+            e = e + length * change
+        return step
+
     def step(self, gain: float) -> float:
         """Take one step with a line search, and return the fraction of the objective removed.
 
@@ -135,6 +167,9 @@ class _Iterate:
             rho = 1e3 * (mean_diagonal + beta / max(D.sum(axis=0).min(), natural))
         if coupled:
             dA, db = self.systems.step_among_classes(D, rho, g + beta * A, g.sum(axis=0), gain)
+        elif loss_only.loss.function.compares_rows:
+            dA = self._step_among_rows(local.curvature(), D, g + beta * A, min(gain**0.5, 0.1))
+            db = np.zeros(1)
         else:
             accuracy = 1e-5 if self.is_quadratic else min(max(gain, 1e-4), 1e-2)
             dA = self.systems.step(D, rho, g + beta * A, rho * A.sum(axis=0), accuracy)
