@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import check_form
 from convexlearn.compiler.inputs.dataset import FitArguments
@@ -15,6 +16,7 @@ from convexlearn.compiler.inputs.loading import with_names
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.solve_run import model_state_of, solve_conditions, with_caveats
 from convexlearn.compiler.task import load_split
+from convexlearn.evaluation.information import classical_errors
 from convexlearn.evaluation.measures import (
     has_few_rows,
     measured,
@@ -23,6 +25,9 @@ from convexlearn.evaluation.measures import (
     with_metrics,
 )
 from convexlearn.families.compiling import pose
+from convexlearn.families.linear.predictor import LinearPredictor
+from convexlearn.model.column_ranges import ranges_in
+from convexlearn.model.predictor import Predictor
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.progress import FitCounter, Listener
@@ -168,7 +173,18 @@ def _with_metrics_and_duals(
         result = replace(record.result, metrics=metrics, duals=duals)
     else:
         result = replace(with_metrics(task, record, scores).result, duals=duals)
-    return replace(record, result=result)
+    return replace(record, predictor=_described(task, record, scores["train"]), result=result)
+
+
+def _described(task: CompiledTask, record: ModelState, scores: Array) -> Predictor:
+    """Return the predictor with what a linear model keeps for its table and its curves."""
+    predictor = record.predictor
+    if type(predictor) is not LinearPredictor or task.schema.kind == "matrix":
+        return predictor
+    wants_errors = record.is_optimal and task.spec.uncertainty is None
+    errors = classical_errors(task, record, scores) if wants_errors else None
+    ranges = ranges_in(predictor.features, task.training.table, task.samples["train"].inputs.matrix)
+    return replace(predictor, errors=errors, ranges=ranges)
 
 
 def evaluate(model: ModelState, given: FitArguments, stated: Data | None = None) -> Evaluation:

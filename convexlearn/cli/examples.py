@@ -23,6 +23,7 @@ _EXAMPLES = {
         "path spec.yaml --strengths 10,1,0.1 --json",
     ],
     "predict": ["predict model.zip new.csv", "predict model.zip new.csv --out predictions.csv"],
+    "table": ["table model.zip --out terms.csv", "table model.zip --curve body_mass_g"],
     "evaluate": ["evaluate model.zip new.csv", "evaluate model.zip new.csv --json"],
     "explain": ["explain spec.yaml", "explain spec.yaml --solver scs --json"],
     "export": ["export spec.yaml --set regularizer.strength=1 --out program.cbf"],

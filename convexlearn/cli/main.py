@@ -144,13 +144,17 @@ def solve(
         float | None,
         typer.Option(metavar="S", help="Seconds between checkpoints: 30 by default, inf for none."),
     ] = None,
+    duals: Annotated[
+        bool,
+        typer.Option("--duals", help="Also print the rows that hold the fit, and what may enter."),
+    ] = False,
 ) -> None:
     """Fit a spec. Ctrl-C keeps the best model so far."""
     from convexlearn.cli.solve import CheckpointOptions, run
 
     checkpoints = CheckpointOptions(checkpoint, resume, checkpoint_every)
     overrides = _settings(settings, solver, form)
-    raise typer.Exit(run(spec, overrides, out, as_json, report, checkpoints))
+    raise typer.Exit(run(spec, overrides, out, as_json, report, checkpoints, duals))
 
 
 @app.command(epilog=examples("path"))
@@ -201,6 +205,31 @@ def predict(
     from convexlearn.cli.predict import run
 
     run(model, data, out, settings or [], reconstruct, times)
+
+
+@app.command(epilog=examples("table"))
+def table(
+    model: ModelPath,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write here, or to a .parquet.")
+    ] = None,
+    level: Annotated[
+        float | None, typer.Option(metavar="P", help="Of the intervals: the spec's, or 0.95.")
+    ] = None,
+    curve: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Write this column's curve instead.")
+    ] = None,
+    at: Annotated[
+        list[str] | None, typer.Option(metavar="VALUE", help="Where to take it. Repeatable.")
+    ] = None,
+    points: Annotated[
+        int | None, typer.Option(metavar="N", help="Or at how many points: 100 by default.")
+    ] = None,
+) -> None:
+    """Write a saved model's coefficients and errors as CSV."""
+    from convexlearn.cli.table import run
+
+    run(model, out, level, curve, at, points)
 
 
 @app.command(epilog=examples("evaluate"))

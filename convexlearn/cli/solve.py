@@ -55,6 +55,7 @@ def run(
     wants_json: bool,
     report: Path | None,
     checkpoints: CheckpointOptions,
+    with_duals: bool = False,
 ) -> int:
     """Fit the spec, write what was asked for, and return the exit status."""
     spec = read_spec(path, settings)
@@ -91,7 +92,7 @@ def run(
     if out is not None:
         file.write(record, out)
         warn_if_a_part(out, files_of(spec))
-    print(dumps(as_json(record)) if wants_json else summarise(record), flush=True)
+    print(dumps(as_json(record)) if wants_json else summarise(record, with_duals), flush=True)
     checkpointer.close(record.result.status)
     if checkpointer.is_ours:
         advice = f"--resume goes on from the checkpoint {checkpointer.path}."

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from convexlearn.fitted.summary import posterior_deviations
+from convexlearn.fitted.coefficient_figures import posterior_deviations
 from convexlearn.model.nuisance import Thresholds
 from convexlearn.model.state import ModelState
 

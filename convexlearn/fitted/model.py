@@ -31,6 +31,7 @@ from convexlearn.spec.spec import Spec
 
 if TYPE_CHECKING:
     from convexlearn.distributed.prediction import Output
+    from convexlearn.fitted.estimates import Estimates
 
 T = TypeVar("T")
 _NO_PROBABILITIES = (
@@ -294,11 +295,47 @@ class Model(UncertaintyMethods):
 
     # Showing and saving.
 
-    def summary(self) -> str:
-        """Return the coefficients, metrics and certificate, to read."""
+    def table(self, level: float | None = None) -> Estimates:
+        """Return a linear model's terms with their errors, as columns for a data frame.
+
+        There is a row for the intercept, each feature, each reference level and each threshold, and
+        that for each `output` if there are several. Every row has its `term`, `column`, `level`,
+        `kind` and `estimate`. With errors come `std_error`, `lower` and `upper`, and where a test
+        holds its `statistic` and `p_value`. A log or logit link adds `ratio`, `ratio_lower` and
+        `ratio_upper`. The result's `notes` say what the errors rest on, or how to get some.
+
+        `level` is that of the intervals: by default that of the spec's `uncertainty`, or else 0.95.
+
+        >>> pandas.DataFrame(model.table(level=0.9))  # doctest: +SKIP
+        """
+        from convexlearn.fitted.coefficient_table import coefficient_table
+
+        return coefficient_table(self._current(), level)
+
+    def curve(
+        self, column: str, *, at: Any = None, points: int = 100, level: float | None = None
+    ) -> Estimates:
+        """Return what one column adds to the score, with its band, as columns for a data frame.
+
+        A category's levels are measured from its reference. A number is taken `at` some values, or
+        at so many `points` across its training range, and measured from its mean effect. There is
+        a curve for each level of a category that the column interacts with, as under `by`. With a
+        kernel, the curve is the whole score. The figures and `level` are as in `table`.
+
+        >>> pandas.DataFrame(model.curve("age", at=[30, 50, 70]))  # doctest: +SKIP
+        """
+        from convexlearn.fitted.term_curve import term_curve
+
+        return term_curve(self._current(), column, at, points, level)
+
+    def summary(self, *, duals: bool = False) -> str:
+        """Return the coefficients, metrics and certificate, to read.
+
+        `duals` adds the rows that hold the fit, and the unused features nearest to entering it.
+        """
         from convexlearn.fitted.summary import summarise
 
-        return summarise(self._current())
+        return summarise(self._current(), duals)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `convexlearn solve --json` prints."""

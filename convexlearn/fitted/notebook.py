@@ -50,7 +50,7 @@ def model_html(model: ModelState) -> Html:
     """Return a model's parameters beside its metrics and certificate."""
     result = model.result
     parameters = parameter_tables(model, _MAX_COEFFICIENTS, _MAX_ROWS)
-    parameters += uncertainty_tables(model, _MAX_COEFFICIENTS)
+    parameters += uncertainty_tables(model)
     left = tag("div", *map(table_html, parameters))
     right = tag("div", *map(table_html, result_tables(model)))
     return joined(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convexlearn.arrays import Array
+from convexlearn.fitted.coefficient_table import coefficient_summary
 from convexlearn.model.result_tables import (
     SAMPLE_TITLES,
     certificate_table,
@@ -22,16 +22,18 @@ _MAX_ROWS = 15
 _PATH_METRICS = ("pinball", "accuracy", "rmse")
 
 
-def summarise(model: ModelState) -> str:
-    """Return a model's coefficients, duals, metrics and certificate as text."""
+def summarise(model: ModelState, with_duals: bool = False) -> str:
+    """Return a model's coefficients, prices, metrics and certificate as text.
+
+    `with_duals` adds the features nearest to entering, and the rows that hold the fit however many.
+    """
     result = model.result
     tables = predictor_tables(model, _MAX_COEFFICIENTS, _MAX_ROWS, is_ranked=False)
-    if result.duals is not None:
-        tables += dual_tables(result.duals)
     sections = [[printable(_title(model))], *map(text_lines, tables)]
     if result.duals is not None:
-        sections.append(result.duals.notes)
-    tables = model.predictor.training_tables() + uncertainty_tables(model, _MAX_COEFFICIENTS)
+        tables, notes = dual_tables(result.duals, with_duals)
+        sections += [*map(text_lines, tables), notes]
+    tables = model.predictor.training_tables() + uncertainty_tables(model)
     sections += map(text_lines, tables + result_tables(model))
     route = (
         f"{result.program or 'No conic form'}, {result.form}; {result.solver} took "
@@ -62,31 +64,23 @@ def positive_score_meaning(model: ModelState) -> str:
     return f"{positive!r}, not {negative!r}"
 
 
-def posterior_deviations(model: ModelState) -> Array | None:
-    """Return the coefficients' standard deviations under maximum entropy discrimination."""
-    if not model.may_have_uncertainty:
-        return None
-    from convexlearn.uncertainty.prediction.max_entropy import coefficient_deviations
-
-    return coefficient_deviations(model)
-
-
 def predictor_tables(
     model: ModelState, max_coefficients: int, max_rows: int, is_ranked: bool
 ) -> list[SummaryTable]:
     """Return the tables of a model's parameters. The arguments are those of `TableOptions`."""
-    deviations = posterior_deviations(model)
-    options = TableOptions(model.is_optimal, deviations, max_coefficients, max_rows, is_ranked)
-    return model.predictor.tables(options)
+    options = TableOptions(model.is_optimal, max_coefficients, max_rows, is_ranked)
+    return model.predictor.tables(
+        options._replace(coefficients=coefficient_summary(model, options))
+    )
 
 
-def uncertainty_tables(model: ModelState, max_coefficients: int) -> list[SummaryTable]:
-    """Return the tables of `result.uncertainty`, if the model has that."""
+def uncertainty_tables(model: ModelState) -> list[SummaryTable]:
+    """Return the table of the method behind `result.uncertainty`, if the model has that."""
     if model.result.uncertainty is None:
         return []
-    from convexlearn.uncertainty.prediction import tables
+    from convexlearn.uncertainty.prediction.tables import method_table
 
-    return tables.uncertainty_tables(model.result.uncertainty, max_coefficients)
+    return [method_table(model.result.uncertainty)]
 
 
 def result_tables(model: ModelState) -> list[SummaryTable]:

@@ -146,7 +146,7 @@ class UncertaintyMethods(ABC):
     @property
     def coef_std(self) -> Array | None:
         """The standard errors or posterior standard deviations of `coef`, if there are any."""
-        from convexlearn.fitted.summary import posterior_deviations
+        from convexlearn.fitted.coefficient_figures import posterior_deviations
 
         figures = self._std_and_limits("coef")
         return posterior_deviations(self._state) if figures is None else figures[0]
@@ -199,12 +199,12 @@ class UncertaintyMethods(ABC):
 
     def _level(self, level: float | None) -> float:
         """Return a level that a user gave, or else the spec's. Refuse one that is no chance."""
+        from convexlearn.fitted.estimates import checked_level
+
         if level is None:
             figures = self._state.result.uncertainty
             level = figures.level if figures else _DEFAULT_LEVEL
-        if not isinstance(level, float | np.floating) or not 0 < level < 1:
-            raise SpecError(f"`level` is a chance between 0 and 1, such as 0.9, not {level!r:.80}.")
-        return float(level)
+        return checked_level(level)
 
     def _lacks(self, what: str, needs: str) -> SpecError:
         """Return the error that says why the model does not give `what`."""

@@ -21,6 +21,7 @@ _MAX_SINGULAR_VALUES = 100
 
 # line     a line through the points
 # joined   the same, with the points marked if they are few
+# steps    a line that stays level from each point to the next
 # trace    a faint line
 # rule     a dashed line
 # dots     a scatter of points
@@ -33,7 +34,7 @@ _MAX_SINGULAR_VALUES = 100
 # rug      ticks at some x
 SeriesKind: TypeAlias = Literal[
     "line", "joined", "trace", "rule", "dots", "mark", "band", "spans", "bars", "level", "upright",
-    "rug",
+    "rug", "steps",
 ]  # fmt: skip
 Scale: TypeAlias = Literal["linear", "log", "whole", "dates"]
 

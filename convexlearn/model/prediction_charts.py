@@ -1,11 +1,11 @@
-"""Charts of predictions against the truth: residuals, ROC, confusion and calibration.
+"""Charts of predictions against the truth: residuals, ROC, confusion, calibration and lift.
 
 Like the metrics, they use the sample weights.
 """
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.data import label_text
 from convexlearn.model.capabilities import StructureDecoder
 from convexlearn.model.charts import (
@@ -22,6 +22,13 @@ from convexlearn.model.charts import (
     colour,
     some_of,
 )
+from convexlearn.model.lift_charts import (
+    MIN_ROWS_TO_CALIBRATE,
+    calibration_line,
+    lift,
+    mean_calibration,
+    probability_calibration,
+)
 from convexlearn.model.numerals import counted
 from convexlearn.model.predictor import Predictor
 from convexlearn.model.schema import OutputSchema
@@ -29,11 +36,14 @@ from convexlearn.model.scoring import ScoredRows
 
 _MAX_TARGETS = 3
 _MAX_ROC_POINTS = 400
-_MIN_ROWS_TO_CALIBRATE = 40
+# Scores that differ only by the rounding of an offset are equal to so many decimals.
+_RANKED_DECIMALS = 10
 
 
-def prediction_charts(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
-    """Return the charts that suit a model's kind of outputs."""
+def prediction_charts(
+    predictor: Predictor, rows: ScoredRows, offset: Entrywise = 0.0
+) -> list[Chart]:
+    """Return the charts that suit a model's kind of outputs. The rows' scores include `offset`."""
     schema = predictor.schema
     if isinstance(predictor, StructureDecoder):
         return predictor.prediction_charts(rows)
@@ -42,7 +52,7 @@ def prediction_charts(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
     if schema.kind == "shares":
         return [_of_class_shares(predictor, rows)]
     if schema.two_classes is None:
-        return _of_numbers(predictor, rows)
+        return [*_of_means(predictor, rows, offset), *_of_numbers(predictor, rows)]
     if schema.kind == "targets":
         return roc_of_each(schema.texts, rows.scores, rows, "label")
     return _of_two_classes(predictor, rows)
@@ -70,6 +80,31 @@ def weighted_caption(rows: ScoredRows, count: int | None = None, limit: int | No
 
 
 # Real targets.
+
+
+def _of_means(predictor: Predictor, rows: ScoredRows, offset: Entrywise) -> list[Plot]:
+    """Return the lift of counts, amounts or shares, and the calibration of any predicted mean."""
+    loss = predictor.spec.loss
+    likelihood = loss.likelihood()
+    if likelihood is None or not likelihood.is_exponential or rows.y.ndim > 1:
+        return []
+    predicted = loss.mean(rows.scores)
+    if len(predicted) < MIN_ROWS_TO_CALIBRATE or not np.isfinite(predicted).all():
+        return []
+    name = rows.targets[0].name
+    caption = weighted_caption(rows)
+    calibration = mean_calibration(predicted, rows.y, rows.weight, caption, name)
+    if loss.target_range()[0] < 0:
+        return [calibration]
+    exposure: Entrywise = 1.0
+    if np.ndim(offset) and getattr(loss, "transfer", loss.matches) == "exp":
+        # Otherwise the order would mostly be that of the exposures, which takes no model.
+        exposure = np.exp(offset - np.max(offset))
+        caption += " Each counts by its exposure, which is the exponential of the offset."
+    rates = predicted / exposure
+    ranking = np.round(rows.scores - np.log(exposure), _RANKED_DECIMALS)
+    weight = rows.weight * exposure
+    return [*lift(ranking, rates, rows.y / exposure, weight, caption, name), calibration]
 
 
 def _of_numbers(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
@@ -183,29 +218,40 @@ def _of_classes(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
     names = predictor.schema.texts
     probabilities = predictor.probabilities(rows.scores)
     ranking = rows.scores if probabilities is None else probabilities
-    return [
+    charts = [
         confusion(names, true_classes(rows.y), rows.scores.argmax(axis=1), rows),
         *roc_of_each(names, ranking, rows, "class"),
     ]
+    if probabilities is None or len(ranking) < MIN_ROWS_TO_CALIBRATE:
+        return charts
+    lines = [
+        calibration_line(probabilities[:, k], rows.y[:, k], rows.weight, colour(j), names[k])
+        for j, k in enumerate(_commonest(rows))
+    ]
+    return [
+        *charts,
+        probability_calibration(lines, weighted_caption(rows), "predicted probability"),
+    ]
+
+
+def _commonest(rows: ScoredRows) -> Indices:
+    """Return as many of the commonest classes or labels as there are colours, in their order."""
+    return np.sort(np.argsort(-(rows.weight @ (rows.y > 0)), kind="stable")[: len(COLOURS)])
 
 
 def _of_two_classes(predictor: Predictor, rows: ScoredRows) -> list[Chart]:
-    two_classes = predictor.schema.two_classes
-    assert two_classes is not None
     names = class_names(predictor.schema)
     is_positive = rows.y > 0
     scores = rows.scores
-    charts: list[Chart] = [
-        confusion(names, is_positive.astype(int), (scores > 0).astype(int), rows)
-    ]
+    threshold = predictor.spec.loss.threshold
+    predicted = (scores > threshold).astype(int)
+    charts: list[Chart] = [confusion(names, is_positive.astype(int), predicted, rows)]
     if not np.isfinite(scores).all():
         return charts
-    if rates := _roc(scores, is_positive, rows.weight):
-        charts.append(_roc_plot([_roc_line(rates, names[1], BLUE)], weighted_caption(rows)))
-    charts.append(_score_histogram(names, rows))
-    probabilities = predictor.probabilities(scores)
-    if probabilities is not None and len(scores) >= _MIN_ROWS_TO_CALIBRATE:
-        charts.append(_calibration(probabilities[:, two_classes.positive], rows, names[1]))
+    charts += roc_of_one(scores, is_positive, rows.weight, names[1], weighted_caption(rows))
+    charts.append(_score_histogram(names, rows, threshold))
+    if len(scores) >= MIN_ROWS_TO_CALIBRATE:
+        charts += _calibration_and_lift(predictor, rows, names[1])
     return charts
 
 
@@ -265,12 +311,19 @@ def _roc_plot(lines: list[Series], caption: str) -> Plot:
     return Plot("ROC curve", caption, "false positive rate", "true positive rate", series)
 
 
+def roc_of_one(
+    scores: Array, is_positive: Mask, weight: Array, name: str, caption: str
+) -> list[Plot]:
+    """Return the ROC curve of the class that is so named, if both classes occur."""
+    rates = _roc(scores, is_positive, weight)
+    return [_roc_plot([_roc_line(rates, name, BLUE)], caption)] if rates else []
+
+
 def roc_of_each(names: list[str], scores: Array, rows: ScoredRows, noun: str) -> list[Chart]:
     """Return a plot of the commonest classes or labels, each against the rest, if any has one."""
     y = rows.y
-    commonest = np.argsort(-(rows.weight @ (y > 0)), kind="stable")[: len(COLOURS)]
     lines: list[Series] = []
-    for j in np.sort(commonest):
+    for j in _commonest(rows):
         observed = ~np.isnan(y[:, j])
         if rates := _roc(scores[observed, j], y[observed, j] > 0, rows.weight[observed]):
             lines.append(_roc_line(rates, names[j], colour(len(lines))))
@@ -280,37 +333,35 @@ def roc_of_each(names: list[str], scores: Array, rows: ScoredRows, noun: str) ->
     return [_roc_plot(lines, caption)] if lines else []
 
 
-def _score_histogram(names: list[str], rows: ScoredRows) -> Plot:
+def _score_histogram(names: list[str], rows: ScoredRows, threshold: float) -> Plot:
     scores = rows.scores
     is_positive = rows.y > 0
     edges = _bin_edges(scores.min(), scores.max(), 2 * len(scores))
-    # No bar lies on both sides of zero.
+    # No bar lies on both sides of the threshold.
     step = edges[1] - edges[0]
-    edges = step * np.arange(np.floor(edges[0] / step), np.floor(edges[-1] / step) + 2)
+    first, last = np.floor((edges[[0, -1]] - threshold) / step)
+    edges = threshold + step * np.arange(first, last + 2)
     series = []
     for is_in, hue, name in zip((~is_positive, is_positive), (ORANGE, BLUE), names, strict=True):
         heights = np.histogram(scores[is_in], edges, weights=rows.weight[is_in])[0]
         series.append(Series("bars", edges, heights, hue, name))
-    series.append(Series("upright", 0, 0, GREY))
+    series.append(Series("upright", threshold, 0, GREY))
     caption = weighted_caption(rows)
     caption += f" Rows to the right of the dashed line are predicted as {names[1]!r}."
     return Plot("Scores by class", caption, "score", "rows", series)
 
 
-def _calibration(probabilities: Array, rows: ScoredRows, name: str) -> Plot:
-    n_bins = min(len(probabilities) // 10, 10)
-    # Rows of equal probability stay together, or their order in the file would show.
-    edges = np.quantile(probabilities, np.arange(1, n_bins) / n_bins)
-    bins = np.searchsorted(edges, probabilities)
-    totals = np.bincount(bins, rows.weight)
-
-    def mean_by_bin(values: np.ndarray) -> Array:
-        return np.bincount(bins, rows.weight * values)[totals > 0] / totals[totals > 0]
-
-    caption = (
-        f"{weighted_caption(rows)} They are grouped by predicted probability. Probabilities that "
-        "can be taken at their word lie near the dashed line."
+def _calibration_and_lift(predictor: Predictor, rows: ScoredRows, name: str) -> list[Plot]:
+    """Return those charts of two classes. Without probabilities there is only the lift."""
+    two_classes = predictor.schema.two_classes
+    assert two_classes is not None
+    actual = (rows.y > 0).astype(float)
+    caption = weighted_caption(rows)
+    charts = []
+    if (probabilities := predictor.probabilities(rows.scores)) is not None:
+        probabilities = probabilities[:, two_classes.positive]
+        line = calibration_line(probabilities, actual, rows.weight)
+        charts.append(probability_calibration([line], caption, f"predicted probability of {name}"))
+    return charts + lift(
+        rows.scores, probabilities, actual, rows.weight, caption, f"share of {name}"
     )
-    observed = Series("joined", mean_by_bin(probabilities), mean_by_bin(rows.y > 0))
-    series = [Series("rule", [0, 1], [0, 1], GREY), observed]
-    return Plot("Calibration", caption, f"predicted probability of {name}", "actual share", series)

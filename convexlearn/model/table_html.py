@@ -29,7 +29,8 @@ def _cell(cell: Cell, with_meanings: bool) -> str:
     if isinstance(cell, Figure):
         if cell.text_format.endswith("g"):
             return number(cell.value, cell.html_digits)
-        return figure(cell.value, cell.text_format)
+        text = figure(cell.value, cell.text_format)
+        return "−" + text[1:] if text.startswith("-") else text
     if isinstance(cell, Term):
         text = cell.html_text or cell.text[:1].upper() + cell.text[1:]
         return markup.explained(text, cell.meaning if with_meanings else "")

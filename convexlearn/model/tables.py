@@ -61,13 +61,13 @@ class TableOptions(NamedTuple):
     """How much of a predictor to show, and what the rest of the model adds to it."""
 
     is_optimal: bool
-    # The posterior standard deviations that maximum entropy discrimination gives.
-    coefficient_std: Array | None
     # The most rows in a list of coefficients, and in any other table of weights.
     max_coefficients: int
     max_rows: int
     # Whether an excerpt lists the largest first. Otherwise it keeps the features' order.
     is_ranked: bool
+    # The table with a row for each coefficient, for a linear model of one output or with errors.
+    coefficients: SummaryTable | None = None
 
     def ordered(self, positions: Indices) -> Indices:
         """Return positions that come largest first, in the order in which to list them."""
@@ -80,6 +80,11 @@ def largest(sizes: Array, limit: int) -> Indices:
         return np.arange(len(sizes))
     order = np.argsort(-np.abs(sizes), kind="stable")[:limit]
     return order[sizes[order] != 0]
+
+
+def percent(level: float) -> str:
+    """Return the level of an interval, as in "95%"."""
+    return f"{100 * level:.10g}%"
 
 
 def first_figures(values: Array, limit: int, text_format: str = ".6g") -> str:

@@ -1,13 +1,19 @@
 """Fitted curves: the prediction as one column varies, or as both of two do."""
 
+import math
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.data import Table, as_table
+from convexlearn.data import Table, label_text
+from convexlearn.features.crossed import Crossed
 from convexlearn.features.expanded import Expanded
+from convexlearn.fitted.estimates import level_of, ratio_name
+from convexlearn.fitted.probe import Probe
+from convexlearn.fitted.term_curve import curves_by, term_curve
 from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.charts import (
     BLUE,
@@ -23,9 +29,11 @@ from convexlearn.model.charts import (
     colour,
     some_of,
 )
+from convexlearn.model.column_ranges import present_numbers, reads_text
 from convexlearn.model.prediction_charts import class_names, rows_caption
 from convexlearn.model.scoring import ScoredRows
 from convexlearn.model.state import ModelState
+from convexlearn.model.tables import percent
 
 _MAX_CURVES = 6
 _MAX_CANDIDATES = 40
@@ -33,6 +41,7 @@ _MAX_CANDIDATES = 40
 _MAX_COLUMNS = 500
 _MAX_ROWS = 100_000
 _GRID_SIDE = 60
+_RUG = "Ticks cut the training rows into 20 equal shares."
 
 
 def has_curves(task: CompiledTask, model: ModelState) -> bool:
@@ -46,12 +55,14 @@ def has_curves(task: CompiledTask, model: ModelState) -> bool:
         return False
     if model.spec.structure or model.schema.key is not None or len(features.columns) > _MAX_COLUMNS:
         return False
-    blocks = [part for part in features.parts if isinstance(part, Expanded)]
-    if features.texts or any(block.steps[0].takes_text for block in blocks):
+    if features.texts or any(map(reads_text, features.parts)):
         return False
     if expansion is not None:
         return expansion.keeps_features(expansion.kernel)
-    return bool(blocks) or len(features.columns) <= 2
+    return (
+        any(isinstance(part, Expanded | Crossed) for part in features.parts)
+        or len(features.columns) <= 2
+    )
 
 
 def fitted_curves(task: CompiledTask, model: ModelState, rows: ScoredRows) -> list[Chart]:
@@ -81,33 +92,28 @@ def _expanded_columns(model: ModelState, varying: list[str]) -> list[str]:
     sizes = dict.fromkeys(varying, 0.0)
     coef = np.abs(model.affine.dense_coef()).reshape(len(features.names), model.schema.n_outputs)
     for part, span in zip(features.parts, features.spans, strict=True):
-        if isinstance(part, Expanded):
+        if isinstance(part, Expanded | Crossed):
             for sources, size in zip(features.sources[span], coef[span].sum(axis=1), strict=True):
                 for column in sizes.keys() & sources:
                     sizes[column] += size
     return _largest_first(sizes)
 
 
-class _Probe:
+class _Probe(Probe):
     """Scores of made-up rows, whose other columns are at their median or commonest level."""
 
     def __init__(self, task: CompiledTask, model: ModelState) -> None:
-        self.model = model
+        super().__init__(model)
         features = model.features
         table = task.training.table
         table = features.aligned(table.take(some_of(table.n_rows, _MAX_ROWS)))
-        encoders = [part.inputs if isinstance(part, Expanded) else part for part in features.parts]
-        categorical = {column for encoder in encoders for column in encoder.levels}
-        self.dates = {c: order for encoder in encoders for c, order in encoder.dates.items()}
-        # NaN stands for a column that has no value at all.
-        self.typical: dict[str, Any] = dict.fromkeys(features.columns, np.nan)
         # The training values of each numeric column.
         self.values: dict[str, Array] = {}
         for column in features.columns:
             present = np.flatnonzero(~table.missing(column))
             if not len(present):
                 continue
-            if column in categorical:
+            if column in self.categories:
                 labels, codes = table.take(present).levels(column)
                 self.typical[column] = labels[np.bincount(codes).argmax()]
             else:
@@ -121,12 +127,8 @@ class _Probe:
 
     def read(self, table: Table, column: str) -> Array:
         """Return a column's numbers, with NaN where a value is missing."""
-        table = self.model.features.aligned(table)
-        values = np.full(table.n_rows, np.nan)
-        present = np.flatnonzero(~table.missing(column))
-        if len(present):
-            values[present] = table.take(present).numbers(column, self.dates.get(column))
-        return values
+        features = self.model.features
+        return present_numbers(features, features.aligned(table), column)
 
     def scale(self, column: str) -> Scale:
         return "dates" if column in self.dates else "linear"
@@ -134,16 +136,6 @@ class _Probe:
     def grid(self, column: str, count: int) -> Array:
         """Return evenly spaced values over a column's training range."""
         return np.linspace(self.values[column].min(), self.values[column].max(), count)
-
-    def table(self, varied: dict[str, Array]) -> Table:
-        """Return rows with these values in some columns, and typical ones in the others."""
-        n_rows = len(next(iter(varied.values())))
-        return as_table({c: varied.get(c, [value] * n_rows) for c, value in self.typical.items()})
-
-    def scores(self, varied: dict[str, Array]) -> Array:
-        """Return the scores of those rows, with a column for each output."""
-        table = self.table(varied)
-        return self.model.scores_at(self.model.inputs(table), 0.0).reshape(table.n_rows, -1)
 
     def score_range(self, column: str) -> float:
         """Return how far the score moves over a column's usual values, beyond rounding."""
@@ -158,6 +150,11 @@ def _curve(probe: _Probe, column: str, rows: ScoredRows) -> Plot:
     model = probe.model
     schema = model.schema
     x = probe.grid(column, 600 if probe.has_one_column else 150)
+    by = curves_by(probe, column)
+    is_one_term = schema.kind == "single" and model.predictor.is_linear
+    is_wanted = model.spec.loss.compares_rows or not probe.categories.keys().isdisjoint(by)
+    if is_one_term and is_wanted and math.prod(map(len, by.values())) <= len(COLOURS):
+        return _term_plot(probe, column, x, by)
     scores = probe.scores({column: x})
     curves, y_name = _on_natural_scale(probe, scores, rows)
     is_score = np.array_equal(curves, scores)
@@ -183,6 +180,7 @@ def _curve(probe: _Probe, column: str, rows: ScoredRows) -> Plot:
     which = rows_caption(rows, limit=len(shown))
     which = which[0].lower() + which[1:]
     has_one_real_target = schema.classes is None and len(rows.targets) == 1 and not model.has_offset
+    has_one_real_target &= not model.spec.loss.compares_rows
     if has_one_real_target and probe.has_one_column:
         series.insert(0, Series("dots", dots_x, rows.y.reshape(len(rows.y), -1)[shown, 0], GREY))
         sentences.append(f"Dots: {which}")
@@ -191,17 +189,46 @@ def _curve(probe: _Probe, column: str, rows: ScoredRows) -> Plot:
         series.insert(0, Series("dots", dots_x, partial_residuals, GREY))
         sentences.append(f"Dots are the curve plus a row's residual: {which}")
     else:
-        ticks = np.quantile(probe.values[column], np.linspace(0, 1, 21))
-        series.append(Series("rug", ticks, ticks, GREY))
-        sentences.append("Ticks cut the training rows into 20 equal shares.")
+        series.append(_rug(probe, column))
+        sentences.append(_RUG)
     caption = " ".join(sentences)
     return Plot(f"Fitted curve: {column}", caption, column, y_name, series, probe.scale(column))
+
+
+def _rug(probe: _Probe, column: str) -> Series:
+    ticks = np.quantile(probe.values[column], np.linspace(0, 1, 21))
+    return Series("rug", ticks, ticks, GREY)
+
+
+def _term_plot(probe: _Probe, column: str, x: Array, by: dict[str, list[Any]]) -> Plot:
+    """Return what `Model.curve` gives, with a line for each combination of the values in `by`."""
+    model = probe.model
+    curve = term_curve(model, column, x)
+    ratio = ratio_name(model)
+    keys = ("ratio", "ratio_lower", "ratio_upper") if ratio else ("estimate", "lower", "upper")
+    lines, *limits = (curve[key].reshape(-1, len(x)) for key in keys if key in curve)
+    names = [", ".join(map(label_text, values)) for values in product(*by.values())]
+    series = [Series("level", 0, 1 if ratio else 0, GREY), _rug(probe, column)]
+    for j, name in enumerate(names):
+        series.append(Series("line", x, lines[j], colour(j), name))
+        if limits:
+            series.append(Series("band", x, [each[j] for each in limits], colour(j)))
+    sentences = [curve.notes[0], _RUG]
+    if by:
+        sentences.append(f"The curves are by {' and '.join(by)}.")
+    if limits:
+        sentences.append(f"Bands are {percent(level_of(model, None))} intervals.")
+    scales: tuple[Scale, Scale] = probe.scale(column), "log" if ratio else "linear"
+    axes = column, ratio or "change in the score"
+    return Plot(f"Fitted curve: {column}", " ".join(sentences), *axes, series, *scales)
 
 
 def _on_natural_scale(probe: _Probe, scores: Array, rows: ScoredRows) -> tuple[Array, str]:
     """Return the predictions, probabilities or scores to draw, and the title of their axis."""
     model = probe.model
     loss = model.spec.loss
+    if loss.compares_rows:
+        return scores, "score"
     if model.schema.classes is None:
         return loss.mean(scores), rows.targets[0].name if len(rows.targets) == 1 else "prediction"
     if model.schema.kind != "single":
@@ -231,13 +258,14 @@ def _surface(probe: _Probe, rows: ScoredRows) -> Plot:
         caption += " The offset is zero."
     if model.schema.two_classes is None:
         title = "Fitted surface"
-        caption += f" Shading is the predicted {rows.targets[0].name}."
+        shaded = "score" if model.spec.loss.compares_rows else f"predicted {rows.targets[0].name}"
+        caption += f" Shading is the {shaded}."
         surface = Surface(x, y, model.spec.loss.mean(scores), signed=False)
         dots = [Series("dots", dots_x, dots_y, COLOURS[-1])]
     else:
         title = "Decision boundary"
         caption += " Shading is the predicted class."
-        surface = Surface(x, y, scores, signed=True)
+        surface = Surface(x, y, scores - model.spec.loss.threshold, signed=True)
         negative, positive = class_names(model.schema)
         is_positive = rows.y[shown] > 0
         dots = [

@@ -161,6 +161,8 @@ def _series(axes: Any, series: Series) -> None:
         axes.plot(
             x, y, color=colour, marker=marker, markersize=3, zorder=3 if series.label else 2.5
         )
+    elif kind == "steps":
+        axes.plot(x, y, color=colour, drawstyle="steps-post")
     elif kind == "dots":
         size, opacity = (4.5, 0.65) if len(x) <= 200 else (3, 0.4)
         axes.plot(x, y, "o", color=colour, markersize=size, alpha=opacity, markeredgewidth=0)

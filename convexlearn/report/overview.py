@@ -13,7 +13,12 @@ from convexlearn.model.state import ModelState
 from convexlearn.model.table_html import status_badge
 
 # The page leads with the first two of these that a model has.
-_LEADING_METRICS = ("pinball", "r2", "accuracy", "span_f1", "auc", "rmse", "f1")
+_LEADING_METRICS = (
+    *("pinball", "concordance", "ndcg", "r2", "accuracy", "span_f1", "auc", "rmse", "f1"),
+    "deviance_explained",
+)
+# Counts and amounts, whose first metric is the deviance, lead with these instead.
+_OF_COUNTS = ("deviance_explained", "gini")
 _PERCENTAGES = ("accuracy", "example_accuracy")
 _MAX_TARGETS = 3
 _MAX_WARNINGS = 30
@@ -88,7 +93,8 @@ def _sample_sizes(task: CompiledTask) -> dict[str, int]:
 def _leading_metrics(result: Result) -> list[Headline]:
     is_held_out = "test" in result.metrics
     metrics = result.metrics["test" if is_held_out else "train"]
-    in_order = {key: metrics.get(key) for key in (*_LEADING_METRICS, *metrics)}
+    leading = _OF_COUNTS if list(metrics)[:1] == ["deviance"] else _LEADING_METRICS
+    in_order = {key: metrics.get(key) for key in (*leading, *metrics)}
     values = {key: value for key, value in in_order.items() if value is not None}
     # Each of several quantiles is meant to miss the target, so no other metric judges them.
     count = 1 if "pinball" in values else 2

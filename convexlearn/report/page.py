@@ -33,6 +33,7 @@ from convexlearn.model.state import ModelState
 from convexlearn.model.table_html import table_html
 from convexlearn.model.tables import SummaryTable, cell_text
 from convexlearn.progress import Progress
+from convexlearn.report.compared_charts import compared_charts
 from convexlearn.report.convergence import convergence
 from convexlearn.report.curves import fitted_curves, has_curves
 from convexlearn.report.drawing import drawn
@@ -155,8 +156,11 @@ class _Page:
         cells: list[ReportCell] = [metrics_table(self.result)]
         if self.task.distributed_rows:
             cells.append("The rows stay with the workers, so there are no charts of them.")
+        elif self.model.spec.loss.compares_rows:
+            cells += compared_charts(self.model.predictor, self.rows)
         elif self.task.training.targets:
-            cells += prediction_charts(self.model.predictor, self.rows)
+            offset = self.task.samples["train" if self.rows.is_training else "test"].offset
+            cells += prediction_charts(self.model.predictor, self.rows, offset)
         return joined([tag("p", text), self._grid(cells)])
 
     def _parameters(self) -> Html:

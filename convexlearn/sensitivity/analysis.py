@@ -66,7 +66,7 @@ def duals_of(
         if coefficients is not None:
             inactive, shares = inactive_set(coefficients, term_duals, unique)
             arrays |= shares
-        duals = Duals(examples, prices, inactive, _notes(examples, prices, inactive))
+        duals = Duals(examples, prices, inactive, notes_on(examples, prices, inactive))
         duals.attach({"loss": saved} | arrays)
         return duals
 
@@ -94,12 +94,12 @@ def _prices(
     return prices + ordering_prices(term_duals, unique)
 
 
-def _notes(
-    examples: ExampleDuals, prices: list[ShadowPrice], inactive: InactiveSet | None
+def notes_on(
+    examples: ExampleDuals | None, prices: list[ShadowPrice], inactive: InactiveSet | None
 ) -> list[str]:
     """Return a sentence for each part whose figures may not be unique."""
     notes = []
-    if examples.unique is False and examples.pulling:
+    if examples is not None and examples.unique is False and examples.pulling:
         notes.append(
             "The pulls may not be unique: rows at a kink of the loss are repeated or depend on "
             "each other, so they can share their pull in other ways."

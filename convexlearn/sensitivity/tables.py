@@ -2,20 +2,27 @@
 
 from convexlearn.model.duals import Duals, ExampleDuals, InactiveSet, ShadowPrice
 from convexlearn.model.tables import Cell, Figure, SummaryTable, Term
+from convexlearn.sensitivity.analysis import notes_on
 
 _MAX_LEADING = 5
+# Where at most this fraction of the rows pull, it is worth knowing which.
+_FEW_ROWS = 0.25
 
 
-def dual_tables(duals: Duals) -> list[SummaryTable]:
-    """Return those of the three tables below that have anything to show."""
-    tables = []
-    if duals.constraints:
-        tables.append(prices_table(duals.constraints))
-    if duals.unused is not None and duals.unused.count:
-        tables.append(inactive_table(duals.unused))
-    if duals.examples.leading:
-        tables.append(examples_table(duals.examples))
-    return tables
+def dual_tables(duals: Duals, is_whole: bool) -> tuple[list[SummaryTable], list[str]]:
+    """Return the summary's tables, and the notes on them.
+
+    Unless it `is_whole`, those are the prices, and the rows that hold the fit where they are few.
+    """
+    tables = [prices_table(duals.constraints)] if duals.constraints else []
+    unused = duals.unused if is_whole else None
+    if unused is not None and unused.count:
+        tables.append(inactive_table(unused))
+    examples = duals.examples
+    shows_rows = is_whole or examples.pulling <= _FEW_ROWS * examples.rows
+    if shows_rows and examples.leading:
+        tables.append(examples_table(examples))
+    return tables, notes_on(examples if shows_rows else None, duals.constraints, unused)
 
 
 def prices_table(prices: list[ShadowPrice]) -> SummaryTable:

@@ -54,7 +54,19 @@ class Method(Component):
                 f"`{self.type}` speaks of each row's classes, and outputs of type "
                 f"{spec.structure} have none. Use `conformal`."
             )
-        self._check(spec)
+        if spec.loss.compares_rows:
+            self._check_compared(spec)
+        else:
+            self._check(spec)
+
+    def _check_compared(self, spec: Spec) -> None:
+        """Make the checks for a loss that compares rows, which most methods do not take."""
+        others = "`standard_errors` or `bootstrap`"
+        raise _refusal(
+            f"`{self.type}` gives intervals of outcomes, which it cannot work out for the "
+            f"{spec.loss.type} loss, as that compares rows. For the coefficients and scores, use "
+            f"{'`bootstrap`' if spec.loss.type == 'pairwise' else others}."
+        )
 
     def _check(self, spec: Spec) -> None:
         """Make the checks that are particular to one method."""
@@ -194,13 +206,35 @@ class StandardErrors(OnLikelihood):
         """Whether the spec names the classical formula, or gives the noise that only it takes."""
         return self.covariance == "classical" or (self.noise is not None and not self.covariance)
 
-    def _check(self, spec: Spec) -> None:
-        self._require_coefficients(spec)
+    def _require_no_penalty(self, spec: Spec, remedy: str) -> None:
         if any(each.strength for each in spec.regularizer) or spec.kernel is not None:
             raise _refusal(
                 "Standard errors are for a fit with no regularizer or kernel, which would bias it. "
-                "Use `laplace` or `mcmc` for a posterior, or `bootstrap` for intervals of outcomes."
+                + remedy
             )
+
+    def _check_compared(self, spec: Spec) -> None:
+        loss = spec.loss.type
+        if loss == "pairwise":
+            raise _refusal(
+                "The pairwise loss is no likelihood, and its pairs share rows, so it has no "
+                "standard errors by formula. Use `bootstrap`."
+            )
+        self._require_no_penalty(spec, "Use `bootstrap` to see how the fit varies.")
+        if self.noise is not None:
+            raise _refusal(f"The {loss} loss has no noise. Remove it.", "noise")
+        if self.covariance == "bias_reduced":
+            message = f"This needs leverages, which the {loss} loss lacks. Use `sandwich`."
+            raise _refusal(message, "covariance")
+        if self.covariance == "classical" and self.group is not None:
+            raise _refusal("This needs independent rows. Remove it.", "covariance")
+
+    def _check(self, spec: Spec) -> None:
+        self._require_coefficients(spec)
+        self._require_no_penalty(
+            spec,
+            "Use `laplace` or `mcmc` for a posterior, or `bootstrap` for intervals of outcomes.",
+        )
         likelihood = spec.loss.likelihood()
         is_classical = likelihood is not None and likelihood.is_exponential and self.group is None
         if self.covariance == "classical" and not is_classical:
@@ -222,6 +256,11 @@ class Bootstrap(Method):
 
     def _check(self, spec: Spec) -> None:
         self._require_coefficients(spec)
+
+    def _check_compared(self, spec: Spec) -> None:
+        if spec.loss.type == "pairwise" and self.group not in (None, spec.outputs.group):
+            message = "A ranking is resampled by its `outputs.group`, or else by row. Remove it."
+            raise _refusal(message, "group")
 
 
 class Conformal(Method):

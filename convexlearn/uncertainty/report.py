@@ -21,6 +21,7 @@ from convexlearn.model.charts import (
 from convexlearn.model.prediction_charts import rows_caption, weighted_caption
 from convexlearn.model.scoring import ScoredRows
 from convexlearn.model.state import ModelState
+from convexlearn.model.tables import percent
 from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.uncertainty.estimation.metrics import covered
 from convexlearn.uncertainty.prediction.base import (
@@ -32,13 +33,7 @@ from convexlearn.uncertainty.prediction.base import (
 )
 from convexlearn.uncertainty.prediction.coefficient_posterior import SampledPosterior
 from convexlearn.uncertainty.prediction.conformal import targets_of
-from convexlearn.uncertainty.prediction.tables import (
-    clearest_estimates,
-    estimates_table,
-    method_table,
-    percent,
-    title_of,
-)
+from convexlearn.uncertainty.prediction.tables import clearest_estimates, method_table, title_of
 
 _MAX_INTERVALS = 120
 _MAX_ROWS_FOR_COVERAGE = 1000
@@ -56,7 +51,6 @@ def uncertainty_cells(model: ModelState, rows: ScoredRows) -> list[ReportCell]:
     cells: list[ReportCell] = [method_table(figures)]
     if figures.coefficients:
         cells += _coefficient_intervals(model, figures)
-        cells.append(estimates_table(figures, _MAX_COEFFICIENTS))
     cells += _prediction_charts(model, uncertainty_model, figures.level, rows)
     cells += _chains(uncertainty_model, figures)
     if uncertainty_model.changes_predictions:

@@ -253,7 +253,7 @@ def test_it_says_where_duals_are_not_unique():
     assert (once.examples.unique, once.notes) == (True, [])
     twice = fit({"loss": "absolute"}, np.vstack([X, X]), np.tile(y, 2))
     assert twice.result.duals.examples.unique is False
-    assert "pulls may not be unique" in twice.summary()
+    assert "pulls may not be unique" in twice.summary(duals=True)
     same = [cl.Linear({"x0": k, "x1": k}, equals=k) for k in (1, 2)]
     spec = {"loss": "squared", "constraints": [*same, cl.Linear({"x2": 1, "x3": 1}, equals=0)]}
     assert [each.unique for each in fit(spec, X, y).result.duals.constraints] == [

@@ -6,7 +6,7 @@ features as they are named, in the columns' own units.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.errors import listing
 from convexlearn.features.fitted import Unexpanded
 from convexlearn.model.capabilities import AffinePredictor
+from convexlearn.model.classical import ClassicalErrors, Covariance, covariance_from
+from convexlearn.model.column_ranges import ColumnRanges, ranges_from
 from convexlearn.model.numerals import counted
 from convexlearn.model.predictor import Headline, ModelSize, Predictor
 from convexlearn.model.result import Result
@@ -124,8 +126,8 @@ class FeaturePredictor(AffinePredictor):
     def tables(self, options: TableOptions) -> list[SummaryTable]:
         if not self.features.names and not self.spec.intercept:
             return []
-        if self.schema.kind == "single":
-            table = self._table_of_one_output(options)
+        if options.coefficients is not None:
+            table = options.coefficients
         elif self.schema.kind == "matrix":
             table = self._table_of_matrix()
         else:
@@ -134,35 +136,6 @@ class FeaturePredictor(AffinePredictor):
         if (weights := self.kernel_weights()) is not None:
             tables.append(kernel_weights_table(self.features.names, weights, options))
         return tables
-
-    def _table_of_one_output(self, options: TableOptions) -> SummaryTable:
-        coef, intercept = self.in_own_units(options.is_optimal)
-        standardized = self.standardized_coef()
-        sizes = coef if standardized is None else standardized
-        columns = {Term("value", "Coefficient"): coef}
-        if standardized is not None:
-            columns[Term("standardized", "Standardised")] = standardized
-        if options.coefficient_std is not None:
-            columns[Term("posterior std")] = options.coefficient_std
-        shown = np.arange(len(coef))
-        notes = []
-        if len(coef) > options.max_coefficients:
-            leading = np.argsort(-np.abs(sizes), kind="stable")[: options.max_coefficients]
-            shown = options.ordered(leading[coef[leading] != 0])
-            notes.append(
-                f"The {len(shown)} largest of {len(coef):,}; {np.count_nonzero(coef):,} are "
-                "nonzero. The JSON result has them all."
-            )
-        names = self.features.names
-        rows: list[list[Cell]] = [
-            [names[j], *(Figure(values[j]) for values in columns.values())] for j in shown
-        ]
-        bars: list[float | None] = sizes[shown].tolist()
-        if self.spec.intercept:
-            blanks = [""] * (len(columns) - 1)
-            rows.insert(0, ["(intercept)", Figure(float(intercept)), *blanks])
-            bars.insert(0, None)
-        return SummaryTable([_HEADING, *columns], rows, notes, bars)
 
     def _table_of_many_outputs(self, options: TableOptions) -> SummaryTable:
         """Return a corner of the coefficient matrix, and which rows the regularizers have kept."""
@@ -243,6 +216,13 @@ class LinearPredictor(FeaturePredictor):
 
     # A vector, or a matrix with a row for each feature and a column for each output.
     coef: Array
+    # What a fit keeps for its table and its curves. No prediction depends on them.
+    errors: ClassicalErrors | None = field(default=None, kw_only=True)
+    ranges: ColumnRanges | None = field(default=None, kw_only=True)
+
+    def covariance(self) -> Covariance | None:
+        """Return the classical covariance, if the fit kept one and nothing has been edited."""
+        return None if self.errors is None else self.errors.at(self.coef)
 
     def dense_coef(self) -> Array:
         return self.coef
@@ -274,9 +254,20 @@ class LinearPredictor(FeaturePredictor):
         return coefficient_charts(self, coef)
 
     def state(self) -> PredictorState:
-        return PredictorState({"coef": self.coef}, {})
+        kept = {"covariance": self.covariance(), "ranges": self.ranges}
+        sections = {key: each._asdict() for key, each in kept.items() if each is not None}
+        return PredictorState({"coef": self.coef}, sections)
 
     @classmethod
     def from_state(cls, saved: SavedModel) -> LinearPredictor:
         coef = saved.coefficients(len(saved.features.names))
-        return LinearPredictor(saved.spec, saved.features, saved.schema, saved.intercept(), coef)
+        schema = saved.schema
+        predictor = LinearPredictor(saved.spec, saved.features, schema, saved.intercept(), coef)
+        if "covariance" in saved.header:
+            n_thresholds = len(schema.levels) - 1 if saved.spec.loss.type == "ordinal" else 0
+            width = schema.n_outputs + coef.size + n_thresholds
+            covariance = covariance_from(saved.section("covariance"), width, schema.n_outputs)
+            predictor = replace(predictor, errors=ClassicalErrors(coef.copy(), covariance))
+        if "ranges" in saved.header:
+            predictor = replace(predictor, ranges=ranges_from(saved.section("ranges")))
+        return predictor

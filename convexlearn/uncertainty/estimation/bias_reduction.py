@@ -12,15 +12,15 @@ features q = √λ·v, leverage λ, residual e = u′·residuals and working var
 A component of leverage one leaves no residual. Its working variance stands in for it.
 """
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask, row_squares
-from convexlearn.uncertainty.estimation.linearisation import Linearisation
+from convexlearn.arrays import Array, Indices, Mask, dense, row_squares
+from convexlearn.model.moves import in_own_units
+from convexlearn.uncertainty.estimation.linearisation import Linearisation, row_products
 from convexlearn.uncertainty.estimation.working_model import WorkingModel, working_model
-from convexlearn.uncertainty.prediction.coefficient_posterior import in_own_units
 from convexlearn.uncertainty.prediction.student import Satterthwaite
 
 # Above this leverage, what is left of a residual is mostly the solver's error.
@@ -56,7 +56,7 @@ class Components(NamedTuple):
     def by_unit(self, values: Array) -> Array:
         """Return the sums over each unit's components."""
         starts = self.starts
-        return values if len(starts) == len(values) else np.add.reduceat(values, starts)
+        return values if len(starts) == values.shape[0] else np.add.reduceat(values, starts)
 
 
 class Sandwich(NamedTuple):
@@ -132,29 +132,61 @@ def _components(linear: Linearisation, model: WorkingModel, entries: slice) -> C
     return _joined(parts)
 
 
-def _passes(
-    linear: Linearisation, model: WorkingModel
-) -> tuple[Callable[[], Iterable[Components]], bool]:
-    """Return a function that yields all the components, and whether it does so in one piece."""
+def _sparse_components(linear: Linearisation, model: WorkingModel, entries: slice) -> Components:
+    """Return a batch of independent rows as components whose features are not whitened yet."""
+    copies = linear.copies[entries]
+    return Components(
+        linear.unwhitened(entries).multiply(1 / np.sqrt(copies)[:, None]).tocsr(),
+        linear.leverages[entries] / copies,
+        linear.residuals[entries] / np.sqrt(copies),
+        model.variances[entries],
+        linear.units[entries],
+        copies,
+    )
 
-    def anew() -> Iterable[Components]:
-        return (_components(linear, model, entries) for entries in linear.batches())
 
-    if np.minimum(np.bincount(linear.units), linear.rank).sum() * linear.rank > _MOST_KEPT:
-        return anew, False
-    kept = [_joined(anew())]
-    return lambda: kept, True
+class _Passes:
+    """All the components, as often as they are needed.
+
+    Whitening fills a sparse row. So where rows are many and sparse, their features stay as they
+    are, and the few matrices that meet them are whitened instead.
+    """
+
+    def __init__(self, linear: Linearisation, model: WorkingModel) -> None:
+        self._linear = linear
+        self._model = model
+        size = np.minimum(np.bincount(linear.units), linear.rank).sum() * linear.rank
+        # Whether they come in one piece.
+        self.is_whole = bool(size <= _MOST_KEPT)
+        self._is_sparse = linear.is_sparse and not linear.has_groups and not self.is_whole
+        self.width = len(linear.root) if self._is_sparse else linear.rank
+        self._kept = [_joined(self._anew())] if self.is_whole else None
+
+    def _anew(self) -> Iterator[Components]:
+        components = _sparse_components if self._is_sparse else _components
+        return (components(self._linear, self._model, each) for each in self._linear.batches())
+
+    def __iter__(self) -> Iterator[Components]:
+        return self._anew() if self._kept is None else iter(self._kept)
+
+    def whitened(self, gram: Array) -> Array:
+        """Return a Gram matrix of the components' features as that of whitened ones."""
+        return self._linear.root.T @ gram @ self._linear.root if self._is_sparse else gram
+
+    def for_features(self, columns: Array) -> Array:
+        """Return what the components' features take in place of these whitened columns."""
+        return self._linear.root @ columns if self._is_sparse else columns
 
 
-def _weighted_gram(features: Array, weight: Array) -> Array:
+def _weighted_gram(features: Any, weight: Array) -> Array:
     scaled = features * np.sqrt(weight)[:, None]
-    return scaled.T @ scaled
+    return dense(scaled.T @ scaled)
 
 
 def _adjustments(components: Components, expected: Array) -> Array:
     """Return the factors that give each residual its error's variance. `expected` is S."""
     remaining = components.variances * (1 - 2 * components.leverages)
-    remaining += np.einsum("ij,ij->i", components.features @ expected, components.features)
+    remaining += row_products(components.features, components.features @ expected)
     remaining = (
         np.maximum(remaining, components.variances * (1 - components.leverages) ** 2) + 1e-300
     )
@@ -188,15 +220,18 @@ def _correlations(components: Components, expected: Array, contrasts: Array) -> 
 def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
     """Return the bias-reduced sandwich. A prior adds its own variance, which is known."""
     model = working_model(linear)
-    passes, is_whole = _passes(linear, model)
-    expected, concentration, information = np.zeros((3, linear.rank, linear.rank))
+    passes = _Passes(linear, model)
+    expected, concentration, information, meat = np.zeros((4, passes.width, passes.width))
     highest = 0.0
-    for batch in passes():
+    for batch in passes:
         expected += _weighted_gram(batch.features, batch.copies * batch.variances)
         concentration += _weighted_gram(batch.features, batch.copies * batch.leverages)
         if has_prior:
             information += _weighted_gram(batch.features, batch.copies)
         highest = max(highest, float(batch.leverages.max(initial=0.0)))
+    expected, concentration, information = map(
+        passes.whitened, (expected, concentration, information)
+    )
     covariance = np.eye(linear.rank) - information if has_prior else np.zeros(expected.shape)
     expected += covariance
     # These directions part what a few units inform from what many do.
@@ -207,20 +242,23 @@ def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
     contrasts = contrasts / np.sqrt(np.where(means > 0, means, 1.0))
     # Half the variance of each contrast's estimated variance, whose mean is now one.
     scatter, borrowed = np.zeros((2, contrasts.shape[1]))
-    for batch in passes():
+    feature_expected = passes.for_features(passes.for_features(expected).T)
+    feature_contrasts = passes.for_features(contrasts)
+    for batch in passes:
         copies = batch.copies[batch.starts]
-        adjusted = _adjustments(batch, expected) * batch.residuals
-        covariance += _weighted_gram(batch.by_unit(adjusted[:, None] * batch.features), copies)
-        terms = batch.variances[:, None] * (batch.features @ contrasts) ** 2
+        adjusted = _adjustments(batch, feature_expected) * batch.residuals
+        meat += _weighted_gram(batch.by_unit(batch.features * adjusted[:, None]), copies)
+        terms = batch.features @ feature_contrasts
+        terms *= terms
+        terms *= batch.variances[:, None]
         if (exact := batch.is_fitted_exactly).any():
-            covariance += _weighted_gram(
-                batch.features[exact], (batch.copies * batch.variances)[exact]
-            )
+            meat += _weighted_gram(batch.features[exact], (batch.copies * batch.variances)[exact])
             borrowed += batch.copies[exact] @ terms[exact]
             terms[exact] = 0.0
         scatter += copies @ batch.by_unit(terms) ** 2
+    covariance += passes.whitened(meat)
     is_few = scatter > 1 / _FEW
-    if is_whole:
+    if passes.is_whole:
         scatter[is_few] += _correlations(batch, expected, contrasts[:, is_few])
     else:
         # This is exact for the mean of some units.

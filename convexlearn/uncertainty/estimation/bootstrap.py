@@ -15,18 +15,24 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import HasCurvature, Resamplable
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import verdict
-from convexlearn.compiler.task import EncodedRows
 from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
 from convexlearn.model.capabilities import AffinePredictor
 from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.scoring import Inputs, scores_of
+from convexlearn.model.moves import thresholds_of
+from convexlearn.model.nuisance import Thresholds, fit_nuisance
+from convexlearn.model.scoring import scores_of
 from convexlearn.model.state import ModelState
 from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import Bootstrap
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
-from convexlearn.uncertainty.estimation.biased_coefficients import is_regularized, withheld
+from convexlearn.uncertainty.estimation.biased_coefficients import (
+    is_regularized,
+    may_be_shrunken,
+    withheld,
+)
+from convexlearn.uncertainty.estimation.compared_errors import shrunken_entries
 from convexlearn.uncertainty.estimation.linearisation import Linearisation, linearised
 from convexlearn.uncertainty.estimation.local_objective import (
     inverse_root,
@@ -34,21 +40,17 @@ from convexlearn.uncertainty.estimation.local_objective import (
     on_few_features,
 )
 from convexlearn.uncertainty.estimation.outcome_laws import observed_outcomes
+from convexlearn.uncertainty.estimation.resampling import TRACE, on_resample, resampling_factors
 from convexlearn.uncertainty.estimation.result import UncertaintyResult, refusal, training_scores
 from convexlearn.uncertainty.estimation.standard_errors import sandwich_factor
 from convexlearn.uncertainty.estimation.weights import copies_of, counts_of
-from convexlearn.uncertainty.prediction.base import scores_in_a_row, without_warnings
-from convexlearn.uncertainty.prediction.coefficient_posterior import (
-    KernelBasis,
-    SampledPosterior,
-)
+from convexlearn.uncertainty.prediction.base import scores_in_a_row
+from convexlearn.uncertainty.prediction.coefficient_posterior import KernelBasis, SampledPosterior
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 
 _LEAST_FITS = 10
 # Below this leverage, a resample loses all the rows of a direction less than once in 20,000.
 _HIGH_LEVERAGE = 0.1
-# The fraction of its weight that a left-out row then keeps, to settle what the others do not.
-_TRACE = 1e-3
 
 
 class _DesignSummary(NamedTuple):
@@ -110,52 +112,12 @@ def _missing_variation(
     return random.normal(size=drawn.shape) @ root @ basis
 
 
-def _resampling_factors(task: CompiledTask, random: np.random.Generator) -> Array:
-    """Return the factor on each row's weight. Every task keeps its number of rows.
-
-    One group fewer is drawn than there are, which makes the variance of a mean unbiased (Rao and
-    Wu 1988).
-    """
-    counts = copies_of(task)
-    groups = task.training.groups
-    if groups is not None:
-        codes = groups.levels().codes
-        size = int(codes.max()) + 1
-        times = np.bincount(random.integers(size, size=size - 1), minlength=size)[codes]
-        scale = size / (size - 1) if task.spec.loss.sums_over_rows else 1.0
-        return np.asarray(times * scale, float)
-    output = task.samples["train"].inputs.output
-    factors = np.empty(len(counts))
-    strata = [slice(None)] if output is None else (output == c for c in np.unique(output))
-    for rows in strata:
-        copies = counts[rows]
-        factors[rows] = (
-            random.multinomial(max(round(copies.sum()), 1), copies / copies.sum()) / copies
-        )
-    return factors
-
-
-def _on_rows(task: CompiledTask, factors: Array) -> CompiledTask:
-    """Return the task with these factors on its rows' weights.
-
-    Rows are repeated only where the loss takes no weights.
-    """
-    (matrix, output), y, weight, offset = task.samples["train"]
-    if task.spec.loss.sums_over_rows:
-        rows = np.flatnonzero(factors)
-        weight = weight * factors
-    else:
-        rows = np.repeat(np.arange(len(factors)), factors.astype(np.intp))
-    output = None if output is None else output[rows]
-    has_gap = np.isnan(y[rows]).all(axis=0).any()
-    if has_gap or (output is not None and len(np.unique(output)) < task.schema.n_outputs):
-        raise DataError("An output is left with no rows.")
-    inputs = Inputs(matrix[rows] if task.kernel is None else matrix.take(rows), output)
-    sample = EncodedRows(inputs, y[rows], weight[rows], offset[rows] if np.ndim(offset) else offset)  # type: ignore[index]
-    examples = task.training.take(rows)
-    examples = replace(examples, table=without_warnings(examples.table), weight=sample.weight)
-    assert isinstance(task, Resamplable)
-    return task.on_rows(examples, sample)
+def _best_thresholds(task: CompiledTask, scores: Array) -> Array:
+    """Return the thresholds of an ordinal model that gives the task's rows these scores."""
+    rows = task.samples["train"]
+    thresholds = fit_nuisance(task.spec.loss.function(rows.y, rows.weight), task.schema, scores)
+    assert isinstance(thresholds, Thresholds)
+    return thresholds.values
 
 
 class _Refits:
@@ -172,11 +134,13 @@ class _Refits:
         self.failures: list[str] = []
         assert isinstance(task, Resamplable)
         self.design, coef = task.design_and_coefficients(record)
-        self.centre = np.append(record.intercept, coef)
+        self.centre = np.append(np.append(record.intercept, coef), thresholds_of(record))
         # The columns without a penalty that were constant in some resample.
         self.constant_columns: set[int] = set()
         # Each row's scores, summed over the fits that left it out.
-        self.sums = np.zeros(self.rows.y.shape)
+        self.sums = np.zeros(
+            len(self.rows.y) if task.spec.loss.compares_rows else self.rows.y.shape
+        )
         self.times = np.zeros(len(self.rows.y))
 
     def add(self, factors: Array) -> None:
@@ -185,7 +149,7 @@ class _Refits:
         k = self.task.schema.n_outputs
         try:
             with self.budget.nested():
-                task = _on_rows(whole, np.maximum(factors, self.trace))
+                task, rows = on_resample(whole, np.maximum(factors, self.trace))
                 outcome = task.solve(self.budget)
         except (DataError, InfeasibleError, UnboundedError) as error:
             self.failures.append(str(error))
@@ -210,12 +174,15 @@ class _Refits:
             self.constant_columns.update(
                 np.flatnonzero(problem.free_columns & (norms == 0)).tolist()
             )
-        self.coefficients.append(np.append(outcome.predictor.intercept, coef))
         inputs = self.rows.inputs._replace(matrix=self.design)
         is_left_out = factors == 0
         scores = scores_of(
             whole.schema, inputs, coef, outcome.predictor.intercept, self.rows.offset
         )
+        parameters = np.append(outcome.predictor.intercept, coef)
+        if whole.spec.loss.type == "ordinal":
+            parameters = np.append(parameters, _best_thresholds(task, scores[rows]))
+        self.coefficients.append(parameters)
         self.sums[is_left_out] += scores[is_left_out]
         self.times += is_left_out
 
@@ -270,14 +237,14 @@ def bootstrap(
     is_fragile = design is not None and design.is_fragile
     is_hard = design is not None and design.linear.objective.problem.loss.is_constraint
     has_trace = is_fragile and not is_hard
-    refits = _Refits(task, record, budget, _TRACE if has_trace else 0.0)
+    refits = _Refits(task, record, budget, TRACE if has_trace else 0.0)
     random = np.random.default_rng([task.spec.seed, 3])
     if (needed := 32e-9 * method.resamples * len(refits.centre)) > task.spec.solve.memory:
         message = f"They would take {needed:,.3g} GB. Use fewer, or raise `solve.memory`."
         raise refusal(task, message, "resamples")
     budget.begin("bootstrap")
     while len(refits.coefficients) + len(refits.failures) < method.resamples and not budget.spent:
-        refits.add(_resampling_factors(task, random))
+        refits.add(resampling_factors(task, random))
         budget.report(None)
         if len(refits.failures) > max(len(refits.coefficients), _LEAST_FITS - 1):
             raise refusal(
@@ -306,7 +273,8 @@ def bootstrap(
     by_score = np.resize(freedom, scores_in_a_row(record)).tolist()
     draws = SampledPosterior.of(record, refits.centre, moves, 1, basis)
     draws = replace(draws, freedom=by_score if design is None else design.sandwich.freedom)
-    biased = withheld(task, record, design)
+    is_shrunken = shrunken_entries(task, record) if may_be_shrunken(task) else None
+    biased = withheld(task, record, design, is_shrunken)
     draws = replace(draws, unbounded=tuple(biased.places))
     warnings = refits.warnings() + biased.warnings
     if design and extra_moves is None and design.sandwich.has_lone_unit:

@@ -13,6 +13,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, row_squares, total
 from convexlearn.losses.likelihoods import Gaussian
+from convexlearn.model.moves import in_own_units
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.linearisation import (
     Linearisation,
@@ -22,7 +23,6 @@ from convexlearn.uncertainty.estimation.linearisation import (
 from convexlearn.uncertainty.estimation.local_objective import LocalObjective
 from convexlearn.uncertainty.estimation.result import refusal
 from convexlearn.uncertainty.estimation.weights import likelihood_of
-from convexlearn.uncertainty.prediction.coefficient_posterior import in_own_units
 
 # A bias of this many standard errors takes the coverage of a 90% interval to 88%.
 NEGLIGIBLE_BIAS = 1 / 3
@@ -31,7 +31,8 @@ _FEW_COEFFICIENTS = 6
 # The iteration ends at a step of this many standard errors.
 _TOLERANCE = 0.02
 _MOST_STEPS = 200
-# With fewer rows for each coefficient, a gamma's residuals understate its variance.
+# With fewer rows for each coefficient, the residuals of a gamma or a Tweedie understate its
+# variance.
 _GAMMA_ROWS = 5
 _DIFFERENCE = 1e-3
 
@@ -53,9 +54,7 @@ def is_glm(objective: LocalObjective) -> bool:
 
 def dispersions_of(linear: Linearisation, covariance: Array) -> Array:
     """Return each score's variance over that which H⁻¹ gives it. `covariance` is whitened."""
-    batches = map(linear.whitened, linear.batches())
-    variances = np.concatenate([np.sum((each @ covariance) * each, axis=1) for each in batches])
-    return np.maximum(variances, 0.0) / (linear.leverages + 1e-300)
+    return np.maximum(linear.quadratic_forms(covariance), 0.0) / (linear.leverages + 1e-300)
 
 
 def _curvature_slopes(linear: Linearisation, step: float) -> Array:
@@ -83,9 +82,11 @@ def _adjustments(linear: Linearisation, dispersions: Array) -> Array:
         # Whitened features are centred over the classes, which supplies the softmax's other term.
         return variances / (2 * linear.loading)
     if is_glm(linear.objective):
-        is_canonical = likelihood_of(linear.objective.task).is_canonical
-        # The only link that is not canonical is the gamma's logarithm, for which μ″ = μ′.
-        skew = _curvature_slopes(linear, _DIFFERENCE) if is_canonical else 1.0
+        likelihood = likelihood_of(linear.objective.task)
+        if likelihood.is_canonical:
+            skew = _curvature_slopes(linear, _DIFFERENCE)
+        else:
+            skew = likelihood.mean_skew(linear.objective.scores()[linear.outputs, linear.rows])
         return variances * skew / (2 * linear.loading)
     # A margin loss's curvature depends on the class, and may jump, so the difference is a wide one.
     skew = _curvature_slopes(linear, 0.5)
@@ -95,12 +96,14 @@ def _adjustments(linear: Linearisation, dispersions: Array) -> Array:
 
 def _summed(linear: Linearisation, values: Array) -> Array:
     """Return the sum of the entries' whitened features, each times its value."""
+    if linear.is_sparse:
+        return values @ linear.unwhitened(slice(None)) @ linear.root
     return total(values[entries] @ linear.whitened(entries) for entries in linear.batches())
 
 
 def _largest_change(linear: Linearisation, step: Array) -> float:
     """Return the most that a whitened step moves any score."""
-    changes = (linear.whitened(each) @ step / linear.loading[each] for each in linear.batches())
+    changes = (moved[:, 0] / linear.loading[each] for each, moved in linear.along(step[:, None]))
     return max(float(np.abs(each).max()) for each in changes)
 
 
@@ -139,11 +142,12 @@ def firth_estimate(
             "loss `logistic`, or fewer features.",
         )
     has_few_rows = linear.copies.sum() < _GAMMA_ROWS * (rank - 1)
-    if has_few_rows and not likelihood_of(objective.task).is_canonical:
+    if has_few_rows and (likelihood := likelihood_of(objective.task)).has_noise:
         raise refusal(
             objective.task,
-            f"With under {_GAMMA_ROWS} rows for each feature, a gamma's intervals would be too "
-            "narrow. Use fewer features, or the loss `squared` on the target's logarithm.",
+            f"With under {_GAMMA_ROWS} rows for each feature, a {likelihood.name}'s intervals "
+            "would be too narrow. Use fewer features, or the loss `squared` on the target's "
+            "logarithm.",
         )
     dispersions = dispersions_of(linear, covariance)
     tolerance = _TOLERANCE**2 * np.trace(covariance) / rank

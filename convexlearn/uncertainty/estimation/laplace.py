@@ -37,7 +37,8 @@ def undetermined(objective: LocalObjective, flat: Array, consequence: str) -> Ex
     sizes = np.abs(flat).max(axis=1)
     names = listing(objective.task.names_of(np.flatnonzero(sizes > 1e-6 * sizes.max())))
     takes_penalty = getattr(objective.task.spec.uncertainty, "type", "") != "standard_errors"
-    method = "" if takes_penalty else " and use `laplace` or `bootstrap`"
+    others = "" if objective.task.spec.loss.compares_rows else "`laplace` or "
+    method = "" if takes_penalty else f" and use {others}`bootstrap`"
     return refusal(
         objective.task,
         f"Nothing determines the coefficients of {names}: they can move together for ever at no "

@@ -87,6 +87,13 @@ def _diagonal(curvatures: list[Curvature], objective: LocalObjective) -> Array:
     return np.concatenate(by_block)
 
 
+def row_products(left: Array | SparseMatrix, right: Array) -> Array:
+    """Return the inner product of each row of one matrix with the same row of another."""
+    if isinstance(left, np.ndarray):
+        return np.einsum("ij,ij->i", left, right)
+    return np.asarray(left.multiply(right).sum(axis=1)).ravel()
+
+
 @dataclass(frozen=True)
 class Linearisation:
     """The whitened features and residuals of a fit.
@@ -140,14 +147,47 @@ class Linearisation:
         for start, stop in pairwise([*starts.tolist(), len(self.units)]):
             yield slice(start, stop)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether each entry's features are one sparse row, until they are whitened."""
+        return not isinstance(self._matrix, np.ndarray) and len(self.root) == self._matrix.shape[1]
+
+    def unwhitened(self, entries: slice) -> SparseMatrix:
+        """Return the rows √c·x′ of a linearisation that `is_sparse`."""
+        rows: SparseMatrix = self._matrix[self.rows[entries]]
+        return rows.multiply(self.loading[entries, None]).tocsr()
+
+    def along(self, directions: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield each batch with its whitened features times these columns.
+
+        They go into the root first, so that a sparse row costs no more than it holds.
+        """
+        root = self.root @ directions
+        return ((entries, self._times(entries, root)) for entries in self.batches())
+
+    def quadratic_forms(self, matrix: Array) -> Array:
+        """Return q′·matrix·q for each entry's whitened features q."""
+        if not self.is_sparse:
+            pairs = ((self.whitened(entries), product) for entries, product in self.along(matrix))
+            return np.concatenate([row_products(*pair) for pair in pairs])
+        inner = self.root @ matrix @ self.root.T
+        batches = map(self.unwhitened, self.batches())
+        return np.concatenate([row_products(each, each @ inner) for each in batches])
+
     def whitened(self, entries: slice) -> Array:
         """Return the whitened features of these entries."""
+        return self._times(entries, self.root)
+
+    def _times(self, entries: slice, root: Array) -> Array:
+        """Return these entries' features, whitened by this root."""
+        if self.is_sparse:
+            return self.unwhitened(entries) @ root
         rows = self.rows[entries]
         outputs = self.outputs[entries]
-        roots = self.root.reshape(-1, self._matrix.shape[1], self.rank)
+        roots = root.reshape(-1, self._matrix.shape[1], root.shape[1])
         if len(roots) == 1:
             return self.loading[entries, None] * (self._matrix[rows] @ roots[0])
-        features = np.empty((len(rows), self.rank))
+        features = np.empty((len(rows), root.shape[1]))
         for output in np.unique(outputs).tolist():
             members = np.flatnonzero(outputs == output)
             features[members] = self._matrix[rows[members]] @ roots[output]
@@ -155,7 +195,7 @@ class Linearisation:
             distinct, places = np.unique(rows, return_inverse=True)
             matrix = self._matrix[distinct]
             pairs = zip(self.probabilities[:, distinct], roots, strict=True)
-            features -= total(chance[:, None] * (matrix @ root) for chance, root in pairs)[places]
+            features -= total(chance[:, None] * (matrix @ each) for chance, each in pairs)[places]
         return self.loading[entries, None] * features
 
     @cached_property
@@ -190,6 +230,8 @@ def linearised(
         curvature = curvature / temperatures[:, None]
         information = information / temperatures[objective.outputs, None]
     root = inverse_root(objective, information if prior is None else information + prior)[0]
+    # A sparse product would otherwise copy it for every batch.
+    root = np.ascontiguousarray(root)
     probabilities = None
     if isinstance(objective.problem.per_output, Contrasts):
         probabilities = curvature / (curvature.sum(axis=0) + 1e-300)

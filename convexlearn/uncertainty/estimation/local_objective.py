@@ -10,23 +10,22 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, dense, total
 from convexlearn.compiler.capabilities import HasCurvature
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
+from convexlearn.compiler.inputs.weights import loss_weights
 from convexlearn.compiler.outcome import duals_by_term
+from convexlearn.evaluation.information import FLAT
 from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.base import Function
-from convexlearn.functions.curvature import Curvature
+from convexlearn.functions.curvature import Curvature, Diagonal
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.uncertainty.estimation.weights import loss_scale
+from convexlearn.uncertainty.estimation.weights import likelihood_of, loss_scale
 from convexlearn.uncertainty.prediction.coefficient_posterior import KernelBasis
 
 # The most coefficients that a covariance is formed for.
 MOST_COEFFICIENTS = 3000
-
-# On a unit diagonal, an eigenvalue below this fraction of the largest is rounding error.
-_FLAT = 1e-13
 
 
 @dataclass(frozen=True)
@@ -96,16 +95,27 @@ class LocalObjective:
             return [block.function.local(block.at(self.mode)).slope for block in blocks]
         return duals_by_term(self.problem, self.record.duals)[: len(blocks)]
 
-    def curvatures(self, is_expected: bool) -> list[Curvature]:
-        """Return each block's curvature.
+    def scores(self) -> Array:
+        """Return the scores at the mode, by output and row. Classes must not compete."""
+        from_anchor = np.concatenate([block.at(self.mode) for block in self.problem.blocks])
+        design = self.problem.per_output
+        y = np.nan_to_num(self.task.samples["train"].y)
+        anchors = np.transpose(self.task.spec.loss.anchor(y))
+        return (from_anchor[None] if design is None else design.on_scores(from_anchor)) + anchors
 
-        Where that depends on y, Fisher's expected curvature is the one at a perfect fit.
-        """
-        curvatures = []
-        for block in self.problem.blocks:
-            z = np.zeros(block.operator.shape[0]) if is_expected else block.at(self.mode)
-            curvatures.append(block.function.local(z).curvature())
-        return curvatures
+    def curvatures(self, is_expected: bool) -> list[Curvature]:
+        """Return each block's curvature, or its expectation over y, which is Fisher's."""
+        blocks = self.problem.blocks
+        if not is_expected:
+            return [block.function.local(block.at(self.mode)).curvature() for block in blocks]
+        task = self.task
+        rows = task.samples["train"]
+        weight = loss_weights(task.spec, task.schema, rows.y, rows.weight).T
+        expected = (weight * likelihood_of(task).information(self.scores())).ravel()
+        if (design := self.problem.per_output) is not None:
+            expected = design.of_scores(expected)
+        ends = np.cumsum([block.operator.shape[0] for block in blocks])
+        return list(map(Diagonal, np.split(expected, ends[:-1])))
 
     def information(self, is_expected: bool) -> Array:
         """Return the loss's curvature, as a matrix over the coefficients."""
@@ -127,7 +137,7 @@ def inverse_root(objective: LocalObjective, curvature: Array) -> tuple[Array, Ar
     H = curvature if within is None else within.T @ curvature @ within
     scale = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1.0))
     values, vectors = np.linalg.eigh((H + H.T) / (2 * scale * scale[:, None]))
-    is_flat = values <= _FLAT * values.max(initial=1.0)
+    is_flat = values <= FLAT * values.max(initial=1.0)
     vectors = vectors / scale[:, None]
     vectors = vectors if within is None else within @ vectors
     return vectors[:, ~is_flat] / np.sqrt(values[~is_flat]), vectors[:, is_flat]

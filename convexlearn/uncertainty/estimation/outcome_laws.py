@@ -135,7 +135,8 @@ def _at_unit_weight(task: CompiledTask, target: _Target) -> Law:
 
 
 def _has_real_outcomes(task: CompiledTask) -> bool:
-    return task.schema.classes is None and not task.spec.loss.variants()
+    loss = task.spec.loss
+    return task.schema.classes is None and not loss.variants() and not loss.compares_rows
 
 
 def observed_outcomes(

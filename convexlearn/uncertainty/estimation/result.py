@@ -9,17 +9,14 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import SpecError
+from convexlearn.model.moves import in_own_units, names_of, parameters_of
 from convexlearn.model.state import ModelState
 from convexlearn.model.uncertainty import Estimate, Uncertainty
 from convexlearn.spec.spec import error_in
 from convexlearn.uncertainty.estimation.weights import kind_of_weights
 from convexlearn.uncertainty.prediction.base import UncertaintyModel, without_warnings
-from convexlearn.uncertainty.prediction.coefficient_posterior import (
-    GaussianPosterior,
-    in_own_units,
-    parameters_of,
-)
-from convexlearn.uncertainty.prediction.coefficients import coefficient_posterior_of, names_of
+from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior
+from convexlearn.uncertainty.prediction.coefficients import coefficient_posterior_of
 
 _WEIGHT_NOTES = {
     None: "A row is one observation, and its weight may be a survey's or a precision.",

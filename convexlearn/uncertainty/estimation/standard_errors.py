@@ -12,11 +12,13 @@ from convexlearn.arrays import Array, dense, side_by_side, total
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.features.operators import Explicit
 from convexlearn.losses.likelihoods import Gaussian
+from convexlearn.model.moves import in_own_units
 from convexlearn.model.state import ModelState
 from convexlearn.model.uncertainty import Uncertainty
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import StandardErrors
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
+from convexlearn.uncertainty.estimation.compared_errors import compared_errors
 from convexlearn.uncertainty.estimation.firth import (
     can_be_biased,
     firth_estimate,
@@ -45,7 +47,7 @@ from convexlearn.uncertainty.estimation.result import (
 )
 from convexlearn.uncertainty.estimation.weights import copies_of, is_survey, likelihood_of
 from convexlearn.uncertainty.prediction.base import scores_in_a_row
-from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior, in_own_units
+from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 
 _NO_ERRORS = "they have no standard errors"
@@ -65,6 +67,8 @@ def standard_errors(
     method = task.spec.uncertainty
     objective = local_objective(task, record)
     assert isinstance(method, StandardErrors)
+    if task.spec.loss.compares_rows:
+        return compared_errors(objective, figures)
     if method.covariance == "sandwich":
         return _plain_sandwich(objective, record, figures)
     if method.asks_for_classical:
@@ -105,11 +109,12 @@ def _is_uneven(linear: Linearisation, record: ModelState) -> bool:
         return False
     squares = linear.residuals**2 / noise[linear.pools]
     seen, expected, scatter = np.zeros((3, contrasts.shape[1]))
-    for entries in linear.batches():
-        influence = (linear.whitened(entries) @ contrasts) ** 2 / linear.copies[entries, None]
-        seen += squares[entries] @ influence
-        expected += entry_freedom[entries] @ influence
-        scatter += entry_freedom[entries] @ influence**2
+    for entries, products in linear.along(contrasts):
+        copies = linear.copies[entries]
+        influence = np.square(products, out=products)
+        seen += (squares[entries] / copies) @ influence
+        expected += (entry_freedom[entries] / copies) @ influence
+        scatter += (entry_freedom[entries] / copies**2) @ np.square(influence, out=influence)
     tested = expected > 1e-150
     # The ratio varies less than the sandwich alone, since both rest on the same residuals.
     variance = scatter[tested] / expected[tested] ** 2 - 1 / freedom.max()

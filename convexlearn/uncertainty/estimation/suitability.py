@@ -69,12 +69,14 @@ def _obstacle(task: CompiledTask, method: Method) -> str | None:
     if isinstance(method, StandardErrors) and not is_sandwich and has_groups(task):
         return "has no classical formula for rows in groups. Remove `covariance` and `noise`"
     needs_likelihood = not is_sandwich and not isinstance(method, Bootstrap)
+    needs_likelihood &= not task.spec.loss.compares_rows
     if needs_likelihood and (reason := _obstacle_to_likelihood(task, method, likelihood_of(task))):
         return reason
     if isinstance(method, Predictive):
         return None
     if task.learner is not None:
-        return "needs features that are fixed before the fit. With boosting use `conformal`"
+        remedy = "Remove it" if task.spec.loss.compares_rows else "With boosting use `conformal`"
+        return f"needs features that are fixed before the fit. {remedy}"
     if isinstance(method, Bootstrap):
         return _obstacle_to_resampling(task)
     if not isinstance(task, HasCurvature):

@@ -1,9 +1,7 @@
 """The posterior of the coefficients, and so of the scores.
 
 The sampling distributions of `standard_errors` and `bootstrap` are held in the same classes.
-
-A *move* is a change of all the coefficients, as one vector: the k intercepts, then k numbers for
-each feature, then a structure's own weights.
+A *move* is a change of all the coefficients, laid out as `model.moves` says.
 """
 
 from __future__ import annotations
@@ -18,6 +16,7 @@ import numpy as np
 from convexlearn.arrays import Array, row_squares
 from convexlearn.data import Table
 from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.moves import in_own_units, parameters_of
 from convexlearn.uncertainty.prediction.base import Interval, scores_in_a_row
 from convexlearn.uncertainty.prediction.scores import NODES, GaussianScores, SampledScores
 from convexlearn.uncertainty.prediction.student import (
@@ -77,29 +76,6 @@ class KernelBasis:
     def state(self) -> dict[str, Any]:
         arrays = {"whitening": self.whitening, "prior": self.prior}
         return {"machine": self.expansion.state(), **arrays}
-
-
-def parameters_of(record: ModelState) -> Array:
-    """Return a linear model's coefficients, laid out like a move."""
-    shared = record.affine.shared_weights
-    return np.concatenate([np.ravel(record.intercept), record.affine.dense_coef().ravel(), shared])
-
-
-def in_own_units(record: ModelState, moves: Array) -> Array:
-    """Return moves in the columns' own units, from those of the features as they were fitted."""
-    if (
-        record.predictor.expansion is not None
-        or (change := record.features.change_of_units()) is None
-    ):
-        return moves
-    k = record.schema.n_outputs
-    p = len(record.features.names)
-    moves = moves.copy()
-    for c in range(k):
-        weights = moves[:, k + c : k + p * k : k]
-        moves[:, c] += weights @ change.constant
-        weights[:] = (change.matrix @ weights.T).T
-    return moves
 
 
 def score_changes(

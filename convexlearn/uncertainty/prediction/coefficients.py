@@ -1,14 +1,13 @@
 """The entries of a move, by name."""
 
 from convexlearn.arrays import Array
+from convexlearn.model.moves import thresholds_of
 from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.base import uncertainty_model_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import (
     CoefficientPosterior,
     SampledPosterior,
 )
-
-INTERCEPT = "(intercept)"
 
 
 def coefficient_posterior_of(record: ModelState) -> CoefficientPosterior | None:
@@ -29,26 +28,15 @@ def split_parameters(record: ModelState, values: Array) -> dict[str, Array]:
     """Return the last axis of these moves, cut into the shapes that the model has."""
     k = record.schema.n_outputs
     lead = values.shape[:-1]
-    end = values.shape[-1] - (len(record.affine.shared_weights))
+    n_thresholds = len(thresholds_of(record))
+    end = values.shape[-1] - len(record.affine.shared_weights) - n_thresholds
     outputs = () if record.schema.kind == "single" else (k,)
     weights = values[..., k:end].reshape(*lead, end // k - 1, *outputs)
     return {
         "intercept": values[..., :k].reshape((*lead, *outputs)),
         "kernel_features" if record.predictor.expansion else "coef": weights,
-        "structure_weights": values[..., end:],
+        "thresholds" if n_thresholds else "structure_weights": values[..., end:],
     }
-
-
-def names_of(record: ModelState) -> list[tuple[str, str | None]]:
-    """Return the name of each entry of a linear model's move, with its output if it has several."""
-    texts = record.schema.texts
-    outputs: list[str | None] = [*texts] or [None]
-    names = [(name, output) for name in (INTERCEPT, *record.features.names) for output in outputs]
-    for name, weights in record.affine.named_shared_weights().items():
-        pairs: list[list[str | None]] = [[None], [*texts]]
-        pairs.append([f"{first} → {second}" for first in texts for second in texts])
-        names += [(name, output) for output in pairs[getattr(weights, "ndim", 0)]]
-    return names
 
 
 def draws_by_name(record: ModelState) -> dict[str, Array] | None:

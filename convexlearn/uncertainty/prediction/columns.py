@@ -7,6 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table, label_text
+from convexlearn.model.nuisance import Thresholds
 from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.base import Forecast, Interval, uncertainty_model_of
 from convexlearn.uncertainty.prediction.coefficients import (
@@ -71,7 +72,11 @@ def uncertainty_as_json(record: ModelState) -> dict[str, Any]:
     if (posterior := coefficient_posterior_of(record)) is None:
         return {}
     std = split_parameters(record, np.asarray(posterior.summary(record, 0.5)[1].std))
-    return {
+    entries = {
         "coefficient_std": dict(zip(record.features.names, std["coef"].tolist(), strict=True)),
         "intercept_std": std["intercept"].tolist(),
     }
+    if isinstance(thresholds := record.predictor.nuisance, Thresholds):
+        errors = std["thresholds"].tolist()
+        entries["threshold_std"] = dict(zip(thresholds.names, errors, strict=True))
+    return entries

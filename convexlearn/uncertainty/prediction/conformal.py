@@ -80,7 +80,8 @@ def class_nonconformity(record: ModelState, table: Table, scores: Array) -> Arra
     schema = record.schema
     if decoded.probabilities is not None and (record.spec.structure or schema.two_classes is None):
         return 1 - probabilities_by_label(record, decoded.probabilities)
-    z = by_label(record, scores, -scores)
+    margins = scores - record.spec.loss.threshold
+    z = by_label(record, margins, -margins)
     second, best = np.moveaxis(np.sort(z, axis=2)[..., -2:, None], 2, 0)
     behind = np.where(z == best, second, best) - z
     if record.spec.structure is None:

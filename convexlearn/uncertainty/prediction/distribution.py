@@ -125,7 +125,8 @@ class PredictiveDistribution(UncertaintyModel):
             return Decoded(best, None if schema.classes is None else mean)
         sides = [1 - mean, mean] if two.positive else [mean, 1 - mean]
         probabilities = mean if schema.kind == "targets" else np.column_stack(sides)
-        return Decoded(record.predictor.predictions(mean - 0.5), probabilities)
+        as_scores = mean - 0.5 + record.spec.loss.threshold
+        return Decoded(record.predictor.predictions(as_scores), probabilities)
 
     def forecast(self, record: ModelState, table: Table, scores: Array, level: float) -> Forecast:
         forecast = Forecast(record.schema.texts if scores.ndim == 2 else [])

@@ -13,6 +13,7 @@ from convexlearn.kernels.numeric import LinearKernel
 from convexlearn.losses.likelihoods import Law, PoissonLaw
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.moves import thresholds_of
 from convexlearn.model.packing import checked
 from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
@@ -154,7 +155,7 @@ def _posterior(record: ModelState, state: dict[str, Any]) -> Posterior:
             whitening = _shaped(saved_basis["whitening"], len(expansion.support), None)
             basis = KernelBasis(expansion, whitening, np.abs(_shaped(saved_basis["prior"], k)))
     width = k * (1 + (len(record.features.names) if basis is None else basis.width))
-    width += len(record.affine.shared_weights)
+    width += len(record.affine.shared_weights) + len(thresholds_of(record))
     freedom = _freedom(record, state.get("freedom"), width)
     unbounded = checked(list[int], state.get("unbounded", []))
     _require(all(0 <= place < width for place in unbounded))

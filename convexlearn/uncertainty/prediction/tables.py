@@ -3,14 +3,10 @@
 import numpy as np
 
 from convexlearn.model.numerals import figure
-from convexlearn.model.tables import Cell, Figure, SummaryTable, first_figures
+from convexlearn.model.tables import Cell, Figure, SummaryTable, first_figures, percent
 from convexlearn.model.uncertainty import Estimate, Uncertainty
 
 _MAX_NOISES = 4
-
-
-def percent(level: float) -> str:
-    return f"{100 * level:.10g}%"
 
 
 def title_of(estimate: Estimate) -> str:
@@ -25,13 +21,6 @@ def clearest_estimates(figures: Uncertainty, limit: int) -> list[Estimate]:
     sizes = [abs(each.value or 0.0) / (each.std or np.inf) for each in figures.coefficients]
     positions = np.sort(np.argsort(-np.array(sizes), kind="stable")[:limit])
     return [figures.coefficients[j] for j in positions]
-
-
-def uncertainty_tables(figures: Uncertainty, max_coefficients: int) -> list[SummaryTable]:
-    """Return the table of the method, and that of any intervals for coefficients."""
-    if not figures.coefficients:
-        return [method_table(figures)]
-    return [method_table(figures), estimates_table(figures, max_coefficients)]
 
 
 def method_table(figures: Uncertainty) -> SummaryTable:
@@ -63,26 +52,3 @@ def method_table(figures: Uncertainty) -> SummaryTable:
     }
     cells |= {name: f"{count:,}" for name, count in counts.items() if count is not None}
     return SummaryTable(["Uncertainty", figures.method], list(cells.items()), figures.notes)
-
-
-def estimates_table(figures: Uncertainty, limit: int) -> SummaryTable:
-    """Return the coefficients that are most clearly not zero, with their intervals."""
-    heading = [f"{percent(figures.level)} intervals", "estimate", "std", "lower", "upper"]
-    if figures.covariance:
-        heading.append("p")
-    if figures.sampling:
-        heading += ["R-hat", "ESS"]
-    rows = []
-    for each in clearest_estimates(figures, limit):
-        row: list[Cell] = [title_of(each)]
-        row += [Figure(value, ".5g") for value in (each.value, each.std, each.lower, each.upper)]
-        if figures.covariance:
-            row.append(Figure(each.p_value, ".2g", 2))
-        if figures.sampling:
-            row += [Figure(each.r_hat, ".3f"), Figure(each.ess_bulk, ",.0f")]
-        rows.append(row)
-    notes = []
-    if len(rows) < len(figures.coefficients):
-        total = len(figures.coefficients)
-        notes.append(f"The {len(rows)} of {total:,} that are most clearly not zero.")
-    return SummaryTable(heading, rows, notes)
