@@ -148,6 +148,12 @@ def test_a_spec_is_written_with_its_formula_alone():
         jsonschema.validate(json.loads(json.dumps(each)), schema)
 
 
+def test_another_formula_keeps_nothing_of_the_first():
+    spec = cl.Spec(formula=RICH, loss="poisson", data={"weight": "code"})
+    other = cl.Spec(formula="y ~ x", loss="poisson", data=spec.data, outputs=spec.outputs)
+    assert (other.data, other.outputs) == (cl.Data(weight="code"), cl.Outputs("y"))
+
+
 def test_a_model_is_saved_verified_and_explained(tmp_path):
     spec = {"formula": RICH, "loss": "poisson"}
     compiled = cl.compile(spec, POLICIES)

@@ -13,7 +13,8 @@ from convexlearn.compiler.inputs.baselines import compared_columns
 from convexlearn.compiler.inputs.blocks import policy_of
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import FitContext, Learner
-from convexlearn.features.columns import Columns, ColumnSettings
+from convexlearn.features.column_fitting import ColumnSettings
+from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded, reads_own_units
 from convexlearn.features.fitted import ends_in_bsplines
 from convexlearn.spec.sections import Block

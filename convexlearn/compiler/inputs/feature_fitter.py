@@ -22,7 +22,8 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, BoostedExpansion, FitContext, Learner
-from convexlearn.features.columns import Columns, ColumnSettings, fit_columns, moments_of
+from convexlearn.features.column_fitting import ColumnSettings, fit_columns
+from convexlearn.features.columns import Columns, moments_of
 from convexlearn.features.crossed import Crossed
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import FeaturePart, Features, joined

@@ -16,7 +16,7 @@ from convexlearn.compiler.inputs.blocks import BlockColumns, by_factors
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import MOST_FEATURES
-from convexlearn.features.columns import ColumnSettings
+from convexlearn.features.column_fitting import ColumnSettings
 from convexlearn.features.crossed import Crossed, Factor, encoder_of
 from convexlearn.features.expanded import check_finite
 from convexlearn.features.margins import SpannedMargins

@@ -28,19 +28,16 @@ from convexlearn.distributed.rows.metadata import (
 from convexlearn.expansions.base import Counting, Expansion, FitContext, State
 from convexlearn.expansions.univariate import Spline
 from convexlearn.features import quantiles
-from convexlearn.features.columns import (
-    Columns,
+from convexlearn.features.column_fitting import (
     ColumnSettings,
     arranged,
-    banded,
-    moments_of,
     named_levels,
-    offering_policies,
     policies_of,
     readings_of,
     with_fills,
     with_moments,
 )
+from convexlearn.features.columns import Columns, banded, moments_of, offering_policies
 from convexlearn.features.crossed import Crossed
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features

@@ -25,6 +25,8 @@ def fill_in(spec: Spec, formula: str) -> None:
     vars(spec)["features"] = features
     for name, keys in sections.items():
         section = getattr(spec, name).model_copy()
+        # A section that was taken from another spec still has what that one's formula put in it.
+        vars(section).update(dict.fromkeys(vars(section).keys() - section.model_fields_set))
         for key, value in keys.items():
             if getattr(section, key) not in (None, value):
                 raise invalid(f"The formula has {value!r:.80} here. Remove this key.", name, key)
