@@ -16,7 +16,6 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.data.date_spellings import parse_date
-from convexlearn.data.intervals import Interval, as_intervals, interval_around, parse_interval
 from convexlearn.data.numerals import BOOLEANS, parse
 
 Label: TypeAlias = str | int | float | bool
@@ -61,11 +60,6 @@ class KnownLevels(tuple[Label, ...]):
         return all(isinstance(label, str) for label in self)
 
     @cached_property
-    def intervals(self) -> list[Interval] | None:
-        """The interval that each level spells, if they all spell one."""
-        return as_intervals(self)
-
-    @cached_property
     def by_text(self) -> dict[str, int]:
         return {label_text(label): position for position, label in enumerate(self)}
 
@@ -104,11 +98,14 @@ def match_levels(levels: Sequence[Label], known: Sequence[Label], merges: bool =
 
 def match_or_place(levels: Sequence[Label], known: Sequence[Label], merges: bool) -> Indices:
     """Return what `match_levels` does, but with a number among intervals in the one around it."""
-    known = KnownLevels.of(known)
     positions = match_levels(levels, known, merges)
     unmatched = np.flatnonzero(positions < 0).tolist()
-    if unmatched and known.intervals:
-        positions[unmatched] = [interval_around(levels[i], known.intervals) for i in unmatched]
+    if not unmatched:
+        return positions
+    from convexlearn.data.intervals import as_intervals, interval_around
+
+    if intervals := as_intervals(known):
+        positions[unmatched] = [interval_around(levels[i], intervals) for i in unmatched]
     return positions
 
 
@@ -157,8 +154,12 @@ def _value(label: Label) -> Label:
         date = parse_date(text)
         if date is not None and date.kind == "plain" and np.isfinite(date.days[0]):
             return f"\0{date.days[0]!r}"
-        interval = parse_interval(text)
-        return composed(text) if interval is None else f"\0{interval!r}"
+        if text.startswith(("(", "[")):
+            from convexlearn.data.intervals import parse_interval
+
+            if interval := parse_interval(text):
+                return f"\0{interval!r}"
+        return composed(text)
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 400 else number
 
 

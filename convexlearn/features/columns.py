@@ -19,7 +19,6 @@ from convexlearn.data.labels import KnownLevels
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
-from convexlearn.features.date_checks import check_dates
 from convexlearn.features.gaps import (
     filled,
     gaps_in,
@@ -181,7 +180,10 @@ class Columns:
         names = [self.columns[k] for k in self.numeric] if self.levels else self.columns
         if not names:
             return np.zeros((table.n_rows, 0)), _NO_GAPS
-        check_dates(table, names, self.dates)
+        if self.dates or table.dates(names):
+            from convexlearn.features.date_checks import check_dates
+
+            check_dates(table, names, self.dates)
         numbers = table.matrix(names, as_stored, bool(self.fills), self.dates)
         if not self.fills:
             return numbers, _NO_GAPS
@@ -198,6 +200,8 @@ class Columns:
         return filled(numbers, values), (rows, self.numeric[columns])
 
     def _check_banded_dates(self, table: Table) -> None:
+        from convexlearn.features.date_checks import check_dates
+
         names = list(filter(table.is_numeric, self.bands))
         check_dates(table, names, [name for name in names if self.bands[name].are_dates])
 

@@ -3,14 +3,13 @@
 import math
 from dataclasses import asdict
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, FiniteFloat, TypeAdapter
 
 from convexlearn.arrays import Array
 from convexlearn.data import Label
-from convexlearn.data.bands import Bands
 from convexlearn.data.date_spellings import DateOrder
 from convexlearn.errors import ModelFileError
 from convexlearn.expansions.base import Expansion
@@ -21,6 +20,9 @@ from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import FeaturePart, Features
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from convexlearn.data.bands import Bands
 
 _ARRAY = "$array"
 _SPARSE = "$sparse"
@@ -197,7 +199,7 @@ def _columns_from(state: dict[str, Any]) -> Columns:
         dict(checked(list[tuple[str, DateOrder | None]], state.get("dates", []))),
         dict(checked(list[tuple[str, int]], state.get("references", []))),
         dict(checked(list[tuple[str, list[tuple[Label, int]]]], state.get("absent", []))),
-        bands=dict(checked(list[tuple[str, Bands]], state.get("bands", []))),
+        bands=_bands_from(state["bands"]) if state.get("bands") else {},
         logs=dict(checked(list[tuple[str, FiniteFloat]], state.get("logs", []))),
     )
     _check_readings(columns)
@@ -207,6 +209,12 @@ def _columns_from(state: dict[str, Any]) -> Columns:
         if scales is not None and scales.shape != (len(columns.names),):
             raise ValueError("scales do not match the columns")
     return columns
+
+
+def _bands_from(saved: Any) -> "dict[str, Bands]":
+    from convexlearn.data.bands import Bands
+
+    return dict(checked(list[tuple[str, Bands]], saved))
 
 
 def _check_level_positions(columns: Columns) -> None:
