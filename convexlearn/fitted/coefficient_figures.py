@@ -69,8 +69,8 @@ def how_to_get_errors(model: ModelState) -> str:
         return f"There are no standard errors, as {cause}. `bootstrap` shows how they vary."
     if is_plain_likelihood(spec, model.schema):
         return (
-            "This model has no standard errors by default, as a large or an edited one has none. "
-            "Solve with `uncertainty: standard_errors`."
+            "This model has no standard errors. By default, only a single optimal fit of modest "
+            "size has them, until it is edited. Solve with `uncertainty: standard_errors`."
         )
     is_held = spec.constraints or any(each.strength for each in spec.regularizer)
     cause = "under a regularizer or constraint" if is_held else "for this loss"

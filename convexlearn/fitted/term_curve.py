@@ -222,7 +222,7 @@ def curves_by(probe: Probe, column: str) -> dict[str, list[Any]]:
 def _curve(
     probe: Probe, column: str, axis: _Axis, held: dict[str, Any], level: float
 ) -> dict[str, Array]:
-    """Return one curve's figures, by point and output, with some other columns `held` at a value."""
+    """Return one curve's figures, by point and output, with some other columns `held` fixed."""
     model = probe.model
     if not model.predictor.is_linear:
         scores = probe.scores({column: axis.values})

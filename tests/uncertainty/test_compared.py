@@ -127,6 +127,15 @@ def test_the_joint_covariance_of_ordinal_is_that_of_statsmodels_likelihood(case)
     assert model.covariance == pytest.approx(jacobian @ covariance @ jacobian.T, rel=2e-3, abs=1e-5)
 
 
+def test_a_sparse_design_has_the_robust_errors_of_a_dense_one():
+    data = sample()
+    X = np.column_stack([data["a"] + 1000, np.maximum(data["b"], 0)])
+    y = np.column_stack([data["time"], data["event"]])
+    spec = {"loss": "cox"} | errors(covariance="sandwich")
+    expected = cl.solve(spec, X, y).coef_std
+    assert cl.solve(spec, sparse.csr_array(X), y).coef_std == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("spec", [COX, ORDINAL], ids=["cox", "ordinal"])
 def test_an_equation_gives_the_errors_of_the_smaller_model(spec):
     data = sample()
