@@ -9,7 +9,6 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.task import Task
-from convexlearn.families.linear.family import LinearFamily
 from convexlearn.features.operators import Dense, Operator
 from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.distributed_terms import designs
@@ -39,7 +38,11 @@ def parameter_counter(task: Task) -> Callable[[], float]:
 
     As in R, they are the independent columns, any thresholds, and any estimated dispersion or θ.
     """
-    if not (is_maximum_likelihood(task.spec, task.schema) and isinstance(task, LinearFamily)):
+    if not is_maximum_likelihood(task.spec, task.schema):
+        return _unknown
+    from convexlearn.families.linear.family import LinearFamily
+
+    if not isinstance(task, LinearFamily):
         return _unknown
     loss = task.spec.loss
     law = None if loss.compares_rows else loss.likelihood()

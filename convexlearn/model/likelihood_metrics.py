@@ -98,11 +98,12 @@ class Baseline:
     @cached_property
     def null_deviance(self) -> float:
         """The deviance of the best constant score, with the same offset and weights."""
+        # An offset that all of many classes share changes no probability.
+        has_many = self._schema.two_classes is None
+        if self.has_classes and (has_many or np.ndim(self._parts.sample.offset) == 0):
+            return null_deviance_of_classes(self._class_sums[2:]) + 2 * self._class_sums[1]
         loss = self.loss
         sample = self._parts.sample
-        # An offset that all of many classes share changes no probability.
-        if self.has_classes and (sample.y.ndim > 1 or not isinstance(sample.offset, np.ndarray)):
-            return null_deviance_of_classes(self._class_sums[2:]) + 2 * self._class_sums[1]
         start = loss.centre(*sample)
         if self._parts.is_sampled and not self._is_at_a_limit(sample):
             start = least_deviance(partial(loss_at_constant, sample, loss), start)[0]

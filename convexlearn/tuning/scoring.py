@@ -142,6 +142,9 @@ class Scorer:
     def _usable(self, metrics: dict[str, float | None]) -> list[str]:
         """Return the metrics by which candidates that have these can be compared."""
         names = list(_with_mse(metrics))
+        if self._task.spec.regularizer and "log_likelihood" in names and "deviance" not in names:
+            # A least squares has it only at a strength of zero.
+            names.remove("log_likelihood")
         if _loss_can_score(self._task):
             names.append("loss")
         if not self._is_loss_tuned:

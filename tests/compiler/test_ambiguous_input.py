@@ -33,7 +33,9 @@ def test_names_passed_in_the_call_stay_with_the_model(tmp_path):
     frame.to_csv(tmp_path / "test.csv", index=False)
     spec = {"loss": "squared", "data": {"test": tmp_path / "test.csv"}}
     model = fit(spec, frame, "y", offset="shift")
-    assert model.result.metrics["test"] == pytest.approx(model.result.metrics["train"])
+    assert model.result.metrics["test"] == pytest.approx(
+        model.result.metrics["train"] | {"aic": None}
+    )
     assert model.predict(frame) == pytest.approx(X[:, 0] * model.coef + X[:, 1] + model.intercept)
 
 

@@ -106,6 +106,11 @@ def test_a_metric_that_cannot_choose_is_refused(loss, metric, words):
         cl.solve(spec_of(loss, "count", 1, metric=metric), rows())
 
 
+def test_a_penalised_least_squares_has_no_likelihood_even_at_a_strength_of_zero():
+    with pytest.raises(cl.SpecError, match="no 'log_likelihood'"):
+        cl.solve(spec_of("squared", "count", [0, 1], metric="log_likelihood"), rows())
+
+
 @pytest.mark.parametrize("strength", [0.5, [5, 0.5]])
 def test_held_out_times_are_scored_in_the_risk_sets_of_all_rows(strength):
     frame = rows()
