@@ -1,5 +1,6 @@
 """A fitted model's scores and metrics on its task's rows."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,15 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
-from convexlearn.evaluation.parameters import parameter_counter
-from convexlearn.evaluation.sample_metrics import SampleMetrics, with_aic
+from convexlearn.evaluation.sample_metrics import (
+    SampleMetrics,
+    are_dear,
+    is_maximum_likelihood,
+    with_aic,
+)
 from convexlearn.model.deferred import MOST_WAITING_ROWS, deferred
-from convexlearn.model.likelihood_metrics import has_gini_of_amounts
+from convexlearn.model.metrics import Outcomes
 from convexlearn.model.nuisance import Nuisance
-from convexlearn.model.null_model import Outcomes
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import ScoredRows, from_products
 from convexlearn.model.state import ModelState
@@ -35,7 +39,7 @@ def measured(task: Task, model: ModelState, products: Mapping[str, Array | None]
     """
     if task.distributed_rows is not None:
         metrics = {name: rows.metrics(model) for name, rows in task.distributed_rows.items()}
-        metrics["train"] = with_aic(metrics["train"], parameter_counter(task))
+        metrics["train"] = with_aic(metrics["train"], _parameter_counter(task))
         return replace(model, result=replace(model.result, metrics=metrics))
     return with_metrics(task, model, scores_of(task, model, products))
 
@@ -66,23 +70,29 @@ def with_metrics(task: Task, model: ModelState, scores: Mapping[str, Array]) -> 
         if model.spec.structure is not None:
             # Decoding reads further columns, which may bring further warnings.
             warnings.extend(w for w in dataset.table.warnings if w not in warnings)
-    metrics["train"] = with_aic(metrics["train"], parameter_counter(task))
+    metrics["train"] = with_aic(metrics["train"], _parameter_counter(task))
     return replace(model, result=replace(model.result, metrics=metrics, warnings=warnings))
+
+
+def _parameter_counter(task: Task) -> Callable[[], float]:
+    """Return what counts the parameters of a fit that has an AIC, and else gives NaN."""
+    if not is_maximum_likelihood(task.spec, task.schema):
+        return lambda: math.nan
+    from convexlearn.evaluation.parameters import parameter_counter
+
+    return parameter_counter(task)
 
 
 def has_few_rows(task: Task, n_models: int = 1) -> bool:
     """Return whether a few numbers for each row may be kept until a result is read.
 
-    Far more may be where the metrics would take a good part of the fit's time, as those of rates,
-    shares and comparisons do: they sort the rows, and fit a null model.
+    Far more may be where the metrics `are_dear`.
     """
     n_rows = sum(len(rows.y) for rows in task.samples.values())
     if n_rows <= MOST_WAITING_ROWS:
         return True
-    loss = task.spec.loss
-    is_dear = loss.compares_rows or has_gini_of_amounts(loss, task.schema)
     # Each model keeps its scores, and they share the targets, the weights and the offsets.
-    return is_dear and n_rows * (n_models + 3) <= _MOST_WAITING_NUMBERS
+    return n_rows * (n_models + 3) <= _MOST_WAITING_NUMBERS and are_dear(task.spec, task.schema)
 
 
 def measurer(
@@ -98,7 +108,7 @@ def measurer(
         offset = rows.offset.copy() if isinstance(rows.offset, np.ndarray) else rows.offset
         outcomes = Outcomes(rows.y.copy(), rows.weight, offset)
         samples[name] = SampleMetrics(task.spec, task.schema, outcomes)
-    count_parameters = parameter_counter(task)
+    count_parameters = _parameter_counter(task)
 
     def metrics(scores: Mapping[str, Array], nuisance: Callable[[], Nuisance | None]) -> Metrics:
         fitted = nuisance()
@@ -114,13 +124,13 @@ def metrics_of(
     model: ModelState, dataset: Dataset, rows: EncodedRows, scores: Array, is_training: bool = False
 ) -> dict[str, float | None]:
     """Return the metrics of a model's scores for these rows."""
-    if has_own_metrics(model.spec, model.schema):
+    if _has_own_metrics(model.spec, model.schema):
         return model.predictor.measure(_scored(dataset, rows, scores, is_training))
     sample = SampleMetrics(model.spec, model.schema, outcomes_of(rows))
     return sample.of(scores, model.predictor.nuisance)
 
 
-def has_own_metrics(spec: Spec, schema: OutputSchema) -> bool:
+def _has_own_metrics(spec: Spec, schema: OutputSchema) -> bool:
     """Return whether the model's family measures it, as for structures, codes and clusters."""
     return spec.structure is not None or schema.kind in ("codes", "clusters")
 

@@ -9,12 +9,11 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.task import Task
+from convexlearn.families.linear.family import LinearFamily
 from convexlearn.features.operators import Dense, Operator
-from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.distributed_terms import designs
 from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.problem.spectrum import gram, is_healthy, row_space
-from convexlearn.spec.spec import Spec
 
 # The rank of up to this many columns is known from the fit's own search for dependent ones.
 _FEW_COLUMNS = 64
@@ -22,26 +21,11 @@ _FEW_COLUMNS = 64
 _NULL_EIGENVALUE = 1e-11
 
 
-def is_maximum_likelihood(spec: Spec, schema: OutputSchema) -> bool:
-    """Return whether nothing but the loss and the rows' own weights decides the fit of one target.
-
-    Only then does each coefficient cost one degree of freedom.
-    """
-    if spec.constraints or any(getattr(each, "strength", 1) for each in spec.regularizer):
-        return False
-    is_plain = spec.kernel is None and spec.outputs.class_weight is None
-    return is_plain and schema.kind in ("single", "classes", "shares")
-
-
 def parameter_counter(task: Task) -> Callable[[], float]:
     """Return what counts the parameters, or gives NaN. It holds none of the rows.
 
     As in R, they are the independent columns, any thresholds, and any estimated dispersion or θ.
     """
-    if not is_maximum_likelihood(task.spec, task.schema):
-        return _unknown
-    from convexlearn.families.linear.family import LinearFamily
-
     if not isinstance(task, LinearFamily):
         return _unknown
     loss = task.spec.loss

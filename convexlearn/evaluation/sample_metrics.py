@@ -1,21 +1,23 @@
 """The metrics of one sample of rows in memory, for any number of models' scores."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.evaluation.parameters import is_maximum_likelihood
 from convexlearn.losses.likelihoods import Gaussian, Likelihood
-from convexlearn.model.likelihood_metrics import Baseline, law_of
-from convexlearn.model.metrics import TOTALS, defined, measure, two_class_log_loss
+from convexlearn.model.metrics import TOTALS, Outcomes, defined, measure, two_class_log_loss
 from convexlearn.model.nuisance import Nuisance
-from convexlearn.model.null_model import Outcomes, deviance
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from convexlearn.model.likelihood_metrics import Baseline
 
 # Sums are taken over this many rows at a time, which stay in the cache.
 _ROWS_AT_ONCE = 2**15
@@ -58,7 +60,7 @@ class SampleMetrics:
             if has_one_score and name == "log_loss":
                 value: float | None = two_class_log_loss(loss, scores, y, weight / weight.sum())
             elif has_one_score and name == "deviance":
-                value = deviance(self._rows, loss, scores)
+                value = self._baselines[0][2].deviance(self._rows, scores)
             elif name in (*TOTALS, "deviance_explained", "gini"):
                 value = self.of(scores, nuisance)[name]
             else:
@@ -72,6 +74,8 @@ class SampleMetrics:
         law = baseline_law(self._spec, self._schema)
         if law is None:
             return []
+        from convexlearn.model.likelihood_metrics import Baseline
+
         columns: list[tuple[Any, Outcomes]] = [(slice(None), self._rows)]
         if self._schema.kind == "targets":
             observed = [np.flatnonzero(~np.isnan(y)) for y in self._rows.y.T]
@@ -113,18 +117,47 @@ class SampleMetrics:
         if baseline.has_classes and self._schema.kind != "targets":
             value = baseline.deviance_of_classes(usual["log_loss"])
         else:
-            value = deviance(rows, baseline.loss, scores)
+            value = baseline.deviance(rows, scores)
         histograms = baseline.histograms(rows, scores, None) if baseline.has_gini else None
         return baseline.metrics(value, histograms)
 
 
+def is_maximum_likelihood(spec: Spec, schema: OutputSchema) -> bool:
+    """Return whether nothing but the loss and the rows' own weights decides the fit of one target.
+
+    Only then does each coefficient cost one degree of freedom.
+    """
+    if spec.constraints or any(getattr(each, "strength", 1) for each in spec.regularizer):
+        return False
+    is_plain = spec.kernel is None and spec.outputs.class_weight is None
+    return is_plain and schema.kind in ("single", "classes", "shares")
+
+
 def baseline_law(spec: Spec, schema: OutputSchema) -> Likelihood | None:
-    """Return the likelihood whose metrics the model has, if any.
+    """Return the likelihood of which the loss is half the deviance, if the model has its metrics.
 
     A Gaussian's add nothing to `rmse` and `r2`, unless the model has an AIC.
     """
-    law = law_of(spec.loss, schema)
+    loss = spec.loss
+    law = loss.likelihood()
+    if law is None or not law.is_exponential or schema.kind in ("codes", "clusters"):
+        return None
+    if schema.classes is not None:
+        is_against_the_rest = schema.two_classes is None and loss.across_classes == "never"
+        return law if law.of_classes and not is_against_the_rest else None
     return None if isinstance(law, Gaussian) and not is_maximum_likelihood(spec, schema) else law
+
+
+def are_dear(spec: Spec, schema: OutputSchema) -> bool:
+    """Return whether the metrics would take a good part of a fit's time.
+
+    Those of rates, shares and comparisons do, as they sort the rows and fit a null model.
+    """
+    if (law := baseline_law(spec, schema)) is None:
+        return spec.loss.compares_rows
+    from convexlearn.model.likelihood_metrics import has_gini_of_amounts
+
+    return has_gini_of_amounts(spec.loss, schema, law)
 
 
 def joined(

@@ -19,8 +19,9 @@ from convexlearn.losses.base import Loss
 from convexlearn.losses.likelihoods import Gaussian, Likelihood
 from convexlearn.model import lorenz
 from convexlearn.model.log_likelihood import has_log_likelihood, log_likelihood, target_sums
+from convexlearn.model.metrics import Outcomes
 from convexlearn.model.null_model import (
-    Outcomes,
+    deviance_of,
     least_deviance,
     loss_at_constant,
     null_deviance_of_classes,
@@ -31,30 +32,18 @@ from convexlearn.model.schema import OutputSchema
 _LEAST_GINI = 1e-9
 
 
-def law_of(loss: Loss, schema: OutputSchema) -> Likelihood | None:
-    """Return the likelihood of which the loss is half the deviance on these outputs, if any."""
-    law = loss.likelihood()
-    if law is None or not law.is_exponential or schema.kind in ("codes", "clusters"):
-        return None
-    if schema.classes is None:
-        return law
-    is_against_the_rest = schema.two_classes is None and loss.across_classes == "never"
-    return law if law.of_classes and not is_against_the_rest else None
-
-
-def has_log_link(loss: Loss) -> bool:
+def _has_log_link(loss: Loss) -> bool:
     """Return whether the prediction is the exponential of the score."""
     scores = np.array([-1.0, 0.0, 2.0])
     return bool(np.abs(loss.mean(scores) - np.exp(scores)).max() < 1e-12)
 
 
-def has_gini_of_amounts(loss: Loss, schema: OutputSchema) -> bool:
+def has_gini_of_amounts(loss: Loss, schema: OutputSchema, law: Likelihood) -> bool:
     """Return whether the targets are counts, amounts or shares that a Lorenz curve adds up.
 
     Two classes have a Gini coefficient too, but that follows from their AUC.
     """
-    law = law_of(loss, schema)
-    return law is not None and schema.classes is None and (law.of_classes or has_log_link(loss))
+    return schema.classes is None and (law.of_classes or _has_log_link(loss))
 
 
 class Parts(Protocol):
@@ -81,12 +70,16 @@ class Baseline:
         self._schema = schema
         self._parts = parts
         self.has_classes = schema.classes is not None
-        self.has_gini = has_gini_of_amounts(loss, schema)
+        self.has_gini = has_gini_of_amounts(loss, schema, law)
         self._is_rate = self.has_gini and not law.of_classes
 
     @cached_property
     def _class_sums(self) -> Array:
         return self._parts.total(_class_sums)
+
+    def deviance(self, rows: Outcomes, scores: Array) -> float:
+        """Return the deviance of these scores of the rows."""
+        return deviance_of(rows, self.loss, scores)
 
     def deviance_of_classes(self, log_loss: float | None) -> float:
         """Return the deviance of classes that are predicted with this mean log loss."""

@@ -13,13 +13,12 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from convexlearn.arrays import Array, Mask
+from convexlearn.arrays import Array, Entrywise, Mask
 from convexlearn.losses.base import Loss
-from convexlearn.model.lorenz import score_histograms
 from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.schema import OutputSchema
 
@@ -31,6 +30,19 @@ _SCORES_AT_ONCE = 2**17
 # largest target and of the mean residual, so that rounding does not decide their side.
 _TARGET_ROUNDING = 1e-13
 _RESIDUAL_ROUNDING = 1e-7
+
+
+class Outcomes(NamedTuple):
+    """Rows with one target each, without their features."""
+
+    y: Array
+    weight: Array
+    offset: Entrywise
+
+    def rows(self, kept: slice | np.ndarray) -> Outcomes:
+        """Return these rows."""
+        offset = self.offset[kept] if isinstance(self.offset, np.ndarray) else self.offset
+        return Outcomes(self.y[kept], self.weight[kept], offset)
 
 
 def measure(
@@ -199,6 +211,8 @@ class _BinarySums(MetricSums):
         fractions: Array,
         thresholds: Array | None,
     ) -> Self:
+        from convexlearn.model.lorenz import score_histograms
+
         is_predicted = scores > loss.threshold
         true_positives = fractions @ (is_predicted & is_positive)
         errors = fractions @ (is_predicted != is_positive)

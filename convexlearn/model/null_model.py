@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array
 from convexlearn.functions.smooth import xlogx
 from convexlearn.losses.base import Loss
+from convexlearn.model.metrics import Outcomes
 
 _MOST_STEPS = 100
 # The search ends once a Newton step would gain less than this share of the loss. That gain is still
@@ -18,20 +18,7 @@ _NEGLIGIBLE_GAIN = 1e-9
 _FIRST_REACH = 4.0
 
 
-class Outcomes(NamedTuple):
-    """Rows with one target each, without their features."""
-
-    y: Array
-    weight: Array
-    offset: Entrywise
-
-    def rows(self, kept: slice | np.ndarray) -> "Outcomes":
-        """Return these rows."""
-        offset = self.offset[kept] if isinstance(self.offset, np.ndarray) else self.offset
-        return Outcomes(self.y[kept], self.weight[kept], offset)
-
-
-def deviance(rows: Outcomes, loss: Loss, scores: Array) -> float:
+def deviance_of(rows: Outcomes, loss: Loss, scores: Array) -> float:
     """Return the deviance of these scores, which is twice the loss above its least value."""
     value = loss.function(rows.y, rows.weight).value(scores - loss.anchor(rows.y))
     return 2 * max(value - _least_loss(rows, loss), 0.0)

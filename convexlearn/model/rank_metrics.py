@@ -11,8 +11,9 @@ from convexlearn.functions.comparative.base import in_lexical_order
 from convexlearn.functions.comparative.pair_sets import sums_below
 from convexlearn.functions.comparative.risk_sets import FollowUp, RiskSets
 from convexlearn.losses.base import Loss
+from convexlearn.model.metrics import Outcomes
 from convexlearn.model.nuisance import Nuisance, Thresholds
-from convexlearn.model.null_model import Outcomes, null_deviance_of_classes
+from convexlearn.model.null_model import null_deviance_of_classes
 from convexlearn.model.schema import OutputSchema
 
 

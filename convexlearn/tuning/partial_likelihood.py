@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, for_each
 from convexlearn.compiler.task import Task
 from convexlearn.evaluation.measures import outcomes_of
-from convexlearn.model.null_model import Outcomes
+from convexlearn.model.metrics import Outcomes
 from convexlearn.model.rank_metrics import ComparativeLikelihood, deviance_metrics
 
 

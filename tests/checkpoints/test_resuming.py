@@ -121,7 +121,7 @@ def test_writing_changes_no_result():
 
 
 def test_finished_folds_are_not_fitted_again(monkeypatch):
-    fits = Counted(monkeypatch, Scorer, "of_scores")
+    fits = Counted(monkeypatch, Scorer, "of_many")
     whole, fresh = fits.solve(TUNED, REAL)
     fits.kill(7, TUNED, REAL)
     model, left = fits.solve(TUNED, REAL, checkpoint=KEPT, resume=True)

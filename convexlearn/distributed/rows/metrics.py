@@ -17,8 +17,8 @@ from convexlearn.evaluation.measures import outcomes_of
 from convexlearn.evaluation.sample_metrics import baseline_law, joined
 from convexlearn.families.structured.layouts import tags
 from convexlearn.model.likelihood_metrics import Baseline
-from convexlearn.model.metrics import MetricSums, defined, metric_sums
-from convexlearn.model.null_model import Outcomes, deviance
+from convexlearn.model.metrics import MetricSums, Outcomes, defined, metric_sums
+from convexlearn.model.null_model import deviance_of
 from convexlearn.model.state import ModelState
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def _sums(
     scores = model.scores_at(rows.inputs, rows.offset)
     return _Sums(
         metric_sums(loss, model.schema, scores, rows.y, rows.weight, total_weight, thresholds),
-        deviance(outcomes, loss, scores) if has_deviance else 0.0,
+        deviance_of(outcomes, loss, scores) if has_deviance else 0.0,
         None if histograms_of is None else histograms_of(outcomes, scores, thresholds),
     )
 
