@@ -8,6 +8,7 @@ the strengths on one set take one call of the compiled loop, which never visits 
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ _LEAST_GROWTH = 200
 _FURTHEST = 1.5
 # While features are left out by some fraction, this multiple of its square is left of the gap.
 _ROUGH_EXCESS = 0.004
+# Thresholds are lowered by at most this fraction, however little that adds to the gap.
+_MOST_MARGIN = 5e-4
 # It gives up on a point after this many rounds, or this many in which only digits were lacking.
 _MOST_ROUNDS = 60
 _MOST_TIGHTENINGS = 3
@@ -138,6 +141,8 @@ class PathFollower:
         for factor, allowance in zip(factors.tolist(), allowed, strict=True):
             penalty = path.at(factor)
             self._extrapolate(penalty, factor)
+            if problem.loss.compares_rows:
+                penalty, allowance = self._aimed_inside(penalty, allowance)
             newton.solve(penalty, allowance, max(self._excess, _ROUGH_EXCESS * left_out**2))
             points.append(newton.W[0].copy())
             duals.append(newton.duals)
@@ -145,6 +150,18 @@ class PathFollower:
             if self._work.is_spent or not newton.has_converged:
                 break
         return Proposal(np.array(points), [np.array(each) for each in zip(*duals, strict=True)])
+
+    def _aimed_inside(self, penalty: Groupwise, allowed: Array) -> tuple[Groupwise, Array]:
+        """Return thresholds that are a little lower, and violations that are as much larger.
+
+        A tangent's slope that passes a threshold costs its bound that fraction of the whole loss.
+        One that falls short costs only that fraction of the penalty, which is far less.
+        """
+        newton = self._newton
+        value = penalty.value(newton.W[:, newton.columns.features])
+        margin = min(self._tightness * self._tolerance * newton.size / (2 * value + 1e-300), _MOST_MARGIN)
+        lowered = replace(penalty, l1=(1 - margin) * penalty.l1, weight=(1 - margin) * penalty.weight)
+        return lowered, allowed + margin * penalty.threshold
 
     def _extrapolate(self, penalty: Groupwise, factor: float) -> None:
         """Start from the line through the last two fits, drawn against the factor's logarithm."""

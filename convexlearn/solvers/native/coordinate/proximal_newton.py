@@ -208,7 +208,7 @@ class ProximalNewton:
                 earlier = worst
                 worst = float((np.abs(penalty.violation(X, gradient)) / allowed).max(initial=0.0))
                 is_centred = np.abs(on_free).max() * self.problem.score_unit <= excess * self.size
-                if count and not worst > 1 and is_centred:
+                if (count or self._compares_rows) and not worst > 1 and is_centred:
                     self.duals = [local.slope for local in self.locals]
                     self.has_converged = True
                     break
