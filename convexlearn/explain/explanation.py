@@ -5,6 +5,7 @@ from typing import Any
 
 from convexlearn.compiler.description import Route, Statement
 from convexlearn.compiler.family import CompiledTask
+from convexlearn.components.base import estimated_in
 from convexlearn.errors import dotted, listing
 from convexlearn.explain.blocks import block_lines, short_keys
 from convexlearn.explain.html import route_html, size_text, statement_html
@@ -101,7 +102,11 @@ def explain_task(task: CompiledTask) -> Explanation:
     statement = statement_of(task)
     n_generated = 0 if task.learner is None else task.learner.count
     warnings = list(task.warnings)
-    if choices := choices_of(spec):
+    estimated = estimated_in(spec)
+    if estimated:
+        keys = listing(list(map(dotted, estimated)))
+        warnings.append(f"Maximum likelihood will estimate {keys}. This shows it at 1.")
+    if choices := [key for key in choices_of(spec) if key not in estimated]:
         keys = listing(list(map(dotted, choices)))
         warnings.append(
             f"Cross-validation will choose {keys}. This shows the first values, and 1 for auto."

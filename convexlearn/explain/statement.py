@@ -48,7 +48,7 @@ def _loss_formula(task: CompiledTask) -> str:
     else:
         is_weighted = bool((task.training.weight != 1).any())
         total_weight = task.training.weight.sum()
-    formula = loss.formula()
+    formula = _row_formula(task)
     if loss.sums_over_rows:
         if is_weighted or spec.outputs.class_weight is not None:
             formula = f"weightᵢ·{formula}"
@@ -59,6 +59,13 @@ def _loss_formula(task: CompiledTask) -> str:
         return formula
     divisor = "Σ weight" if spec.outputs.class_weight or spec.structure else f"{total_weight:g}"
     return f"(1/{divisor})·{formula}"
+
+
+def _row_formula(task: CompiledTask) -> str:
+    """Return the loss of one row, in the form that suits its target."""
+    loss = task.spec.loss
+    has_shares = loss.takes_shares and task.schema.classes is None and bool(task.training.targets)
+    return loss.formula_of_shares() if has_shares else loss.formula()
 
 
 def _notation(task: CompiledTask) -> list[str]:
@@ -90,7 +97,7 @@ def _notation(task: CompiledTask) -> list[str]:
         target = f"y = {high:g} for the row's class and {low:g} for each other"
     elif schema.kind == "classes":
         derived["m"] = "m = z_y − zₖ for each other class k"
-    symbols = re.findall("[a-z]+", loss.formula())
+    symbols = re.findall("[a-z]+", _row_formula(task))
     notes = [score, *(text for symbol, text in derived.items() if symbol in symbols), target]
     if kernel := task.kernel or task.spec.kernel:
         notes.append(f"x is mapped so that inner products are {kernel.formula()}")

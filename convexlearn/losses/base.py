@@ -160,6 +160,10 @@ class Loss(Summand):
             and self.function(np.ones(1), 1.0).is_constraint
         )
 
+    def formula_of_shares(self) -> str:
+        """Return the formula for a target that holds shares."""
+        return self.formula()
+
     def cautions(self) -> list[str]:
         """Return warnings about the values of the parameters."""
         return []

@@ -35,6 +35,9 @@ class Logistic(BinomialLoss):
     def formula(self) -> str:
         return "log(1 + exp(−m))"
 
+    def formula_of_shares(self) -> str:
+        return "(log(1 + exp(z)) − y·z)"
+
 
 class CrossEntropy(Curve):
     """log(1 + eᵗ) − y·t, with t = gain·z and y in [0, 1]. If `soft`, y's entropy is taken off."""

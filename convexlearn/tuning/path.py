@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.solve_run import model_state_of, solve_conditions, with_caveats
 from convexlearn.compiler.strengths import PathStart, with_strength
+from convexlearn.components.base import estimated_in
 from convexlearn.errors import SpecError
 from convexlearn.evaluation.measures import measured
 from convexlearn.memory import shortage
@@ -22,6 +24,7 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec, error_in, require_settled
 from convexlearn.spec.tuning import choices_of, settled
+from convexlearn.tuning.alternation import alternated, at_first_estimate
 from convexlearn.tuning.path_models import PathModel, SolvedModel, quick_models
 from convexlearn.tuning.quick_path import QuickPath
 from convexlearn.tuning.strengths import StrengthGrid
@@ -108,6 +111,9 @@ def trace(
     `on_point` is told how many points are done, and of how many.
     """
     _check_has_path(task.spec, grid)
+    is_estimated = bool(estimated_in(task.spec))
+    if is_estimated:
+        task = at_first_estimate(task)
     require_settled(task.spec, "A path")
     if not task.spec.regularizer[grid.index].strength:
         message = "It was compiled at strength zero, which leaves it out. Give it any other."
@@ -121,7 +127,8 @@ def trace(
             largest = lambda_max(task, grid.index, budget)
             strengths = grid.below(largest.strength, _default_ratio(task, grid.index, largest))
             start = largest.start
-        models = _models(task, grid.index, strengths, budget, start, on_point or (lambda *_: None))
+        follow = _models_with_theta if is_estimated else _models
+        models = follow(task, grid.index, strengths, budget, start, on_point or (lambda *_: None))
     results = [model.result for model in models]
     is_cut_short = len(models) < len(strengths)
     warnings = _merged_warnings(strengths[: len(models)], results)
@@ -167,6 +174,32 @@ def _models(
         products.append(outcome.products)
         on_point(n_done, len(strengths))
     return [*models, *map(SolvedModel, _with_metrics(task, records, products))]
+
+
+def _models_with_theta(
+    task: CompiledTask,
+    index: int,
+    strengths: list[float],
+    budget: Budget,
+    start: WarmStart[Any] | None,
+    on_point: FitCounter,
+) -> list[PathModel]:
+    """Return the models of a negative binomial, each at its own estimate of θ."""
+    models: list[PathModel] = []
+    warnings = task.warnings
+    for strength in strengths:
+        started = time.perf_counter()
+        task = replace(task.with_strength(index, strength), warnings=warnings)
+        task, outcome = alternated(task, budget, start)
+        start = outcome.start if math.isfinite(outcome.certificate.objective) else None
+        if len(models) + 1 == len(strengths):
+            outcome = with_caveats(task, outcome)
+        record = model_state_of(task, outcome, budget, time.perf_counter() - started)
+        models.append(SolvedModel(measured(task, record, {"train": outcome.products})))
+        on_point(len(models), len(strengths))
+        if budget.spent:
+            break
+    return models
 
 
 def _worst_status(results: list[Result]) -> Status:
@@ -261,7 +294,7 @@ def spec_for_path(spec: Spec, grid: StrengthGrid) -> Spec:
     """Return the spec at a strength that is positive, and on the path if that is known."""
     _check_has_path(spec, grid)
     key = ("regularizer", grid.index, "strength")
-    if list(choices_of(spec)) == [key]:
+    if set(choices_of(spec)) - set(estimated_in(spec)) == {key}:
         spec = settled(spec, {key: 1.0})
     if grid.strengths is not None:
         return with_strength(spec, grid.index, grid.strengths[0])

@@ -76,6 +76,12 @@ def test_a_part_of_the_rows_with_only_zeros_and_ones_still_holds_shares(loss):
         assert model.result.metrics["test"]["deviance"] > 0
 
 
+def test_explain_gives_the_formula_for_shares():
+    explanation = cl.compile({"loss": "logistic"}, X, SHARES).explain()
+    assert "Σᵢ (log(1 + exp(z)) − y·z)" in explanation.objective
+    assert "m =" not in explanation.notation
+
+
 def test_several_targets_are_shares_if_any_is():
     Y = np.column_stack([SHARES > 0.5, SHARES])
     Y[::5, 1] = np.nan

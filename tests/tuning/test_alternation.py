@@ -63,6 +63,20 @@ def test_theta_is_the_likeliest_for_the_final_fit(keys):
         assert tuning.metric == "deviance"
 
 
+def test_each_point_of_a_path_has_its_own_theta():
+    spec = AUTO | {"regularizer": cl.L1("auto")}
+    path = cl.solve_path(spec, X, Y, count=4)
+    assert not path[0].coef.any()
+    for model in path:
+        assert model.result.status == "optimal" and len(model.result.notes) == 1
+        assert model.spec.loss.theta == pytest.approx(likeliest(model.predict(X)), rel=2e-3)
+
+
+def test_explain_speaks_of_no_cross_validation():
+    (warning,) = cl.compile(AUTO, X, Y).explain().warnings
+    assert warning.startswith("Maximum likelihood will estimate 'loss.theta'")
+
+
 def test_several_targets_share_one_theta():
     both = np.column_stack([Y, Y[::-1]]).astype(float)
     both[::7, 1] = np.nan

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.functions.conic import Need
+from convexlearn.functions.conic import NO_CONIC_FORM, Need
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.footprint import too_large
 from convexlearn.solvers.base import NO_NATIVE_EDGE, ProblemSolver
@@ -112,7 +112,7 @@ class ConicSolver(ProblemSolver):
 
     def why_unsupported(self, problem: Problem) -> str | None:
         if problem.needs is None:
-            return "the loss is a Python function, which has no conic form"
+            return f"the loss {NO_CONIC_FORM}"
         if not _is_installed(self.library):
             return f"it is not installed (pip install {self.library})"
         lacking = problem.needs - self.handles - self._rewritten_needs(problem)
