@@ -57,6 +57,8 @@ def _word(label: Label) -> str:
 
 def _is_indicator(column: Role) -> bool:
     known = column.take(np.flatnonzero(~column.missing()))
+    if known.is_numeric():
+        return bool(np.isin(known.numbers(), (0, 1)).all())
     return all(_word(label) in _EVENT_WORDS | _CENSORING_WORDS for label in known.levels().values)
 
 

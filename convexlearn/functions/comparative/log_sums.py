@@ -15,6 +15,8 @@ from convexlearn.arrays import Array, Indices, ends_of
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.conic import ConicForm
 
+# Scores within this range of each other are all measured from the highest.
+_SHARED_RANGE = 64.0
 # The curvature is applied to this many vectors in one pass.
 _VECTORS_AT_ONCE = 16
 # An edge takes as long as this many visits to a number in memory, for each vector.
@@ -26,7 +28,7 @@ class Evaluated(NamedTuple):
 
     # The L of each node that is a term of the sum.
     logs: Array
-    # The highest score below each of those nodes.
+    # The score from which each of those nodes is measured.
     tops: Array
     # Each edge's share of its parent's sum.
     shares: Array
@@ -75,12 +77,25 @@ class LogSums:
         from convexlearn.functions.comparative.loops import nested_sums
 
         tops, sums = np.empty((2, self._n_nodes))
-        tops[: len(z)] = z
-        sums[: len(z)] = self._weights
+        highest = z.max()
+        if highest - z.min() < _SHARED_RANGE:
+            # With one top for all, the loop needs no exponentials.
+            tops[: len(z)] = highest
+            np.multiply(np.exp(z - highest), self._weights, out=sums[: len(z)])
+        else:
+            tops[: len(z)] = z
+            sums[: len(z)] = self._weights
         shares = np.empty(len(self._factors))
         nested_sums(self._starts, self._children, self._factors, tops, sums, shares)
         tops = tops[self._terms]
         return Evaluated(tops + np.log(sums[self._terms]), tops, shares)
+
+    def highest_leaves(self, z: Array) -> Indices:
+        """Return for each term the leaf below it that has the highest score."""
+        order = np.argsort(z, kind="stable")
+        # Scores this far apart are their own tops, and here they tell their leaves' ranks.
+        tops = self.at(_SHARED_RANGE * np.argsort(order)).tops
+        return order[(tops / _SHARED_RANGE).astype(np.intp)]
 
     def _handed_down(self, shares: Array, of_terms: Array) -> Array:
         """Return what reaches each leaf if every term divides its row among its parts."""

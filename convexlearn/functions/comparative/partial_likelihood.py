@@ -87,10 +87,8 @@ class PartialLikelihood(Comparative):
         return np.logaddexp.reduceat(of_terms, self._first_terms)
 
     def misordered(self, change: Array) -> tuple[Indices, Indices]:
-        order = np.argsort(change, kind="stable")
-        # With ranks for scores, the top of a risk set names its highest row.
-        tops = self._sums.at(np.argsort(order).astype(float)).tops[self._first_terms]
-        highest = order[tops.astype(np.intp)][self.risk_sets.last[self._events]]
+        by_time = self._sums.highest_leaves(change)[self._first_terms]
+        highest = by_time[self.risk_sets.last[self._events]]
         lags = change[self._events] < change[highest]
         return self._events[lags], highest[lags]
 

@@ -19,6 +19,7 @@ from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.penalty_path import PenaltyPath
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.coordinate.chord_steps import ChordSteps
 from convexlearn.solvers.native.coordinate.penalty_rows import Penalties
 from convexlearn.solvers.native.coordinate.proximal_newton import ProximalNewton
 from convexlearn.solvers.native.coordinate.work import LEAST_COSTLY, Work
@@ -131,8 +132,12 @@ class PathFollower:
         allowed = np.maximum(
             self._allowances(penalties, factors), 0.2 * left_out * penalties.threshold
         )
-        gram = newton.gram() if newton.is_quadratic and not penalties.has_groups else None
-        if gram is not None:
+        takes_gram = newton.is_quadratic or problem.loss.compares_rows
+        gram = newton.gram() if takes_gram and not penalties.has_groups else None
+        if gram is not None and not newton.is_quadratic:
+            if len(W := self._by_chords(gram, path, factors, allowed)):
+                return Proposal(W)
+        elif gram is not None:
             rows = Penalties(penalties.l1, penalties.l2, allowed, penalties.lower, penalties.upper)
             self._fits = []
             return Proposal(self._along_gram(gram, rows))
@@ -142,7 +147,7 @@ class PathFollower:
             penalty = path.at(factor)
             self._extrapolate(penalty, factor)
             if problem.loss.compares_rows:
-                penalty, allowance = self._aimed_inside(penalty, allowance)
+                penalty, allowance = self._aimed_inside(penalty, allowance, newton.W[0, newton.columns.features])
             newton.solve(penalty, allowance, max(self._excess, _ROUGH_EXCESS * left_out**2))
             points.append(newton.W[0].copy())
             duals.append(newton.duals)
@@ -151,28 +156,53 @@ class PathFollower:
                 break
         return Proposal(np.array(points), [np.array(each) for each in zip(*duals, strict=True)])
 
-    def _aimed_inside(self, penalty: Groupwise, allowed: Array) -> tuple[Groupwise, Array]:
+    def _by_chords(
+        self, gram: WorkingGram, path: PenaltyPath, factors: Array, allowed: Array
+    ) -> Array:
+        """Return as many minimisers as steps with no line search reach, one in each row."""
+        features = self._newton.columns.features
+        last_step = np.zeros(len(features))
+        if len(self._fits) == 2:
+            last_step = (self._fits[1][1] - self._fits[0][1])[features]
+        steps = ChordSteps(self._newton, gram, last_step)
+        W = np.zeros((len(factors), self._problem.width))
+        for j, factor in enumerate(factors.tolist()):
+            aim = self._aimed_inside(path.at(factor), allowed[j], steps.x)
+            if self._work.is_spent or not steps.advance(*aim, self._step_ratio(factor)):
+                steps.hand_back()
+                return W[:j]
+            W[j, features] = steps.x
+            self._fits = [*self._fits[-1:], (factor, W[j].copy())]
+        return W
+
+    def _step_ratio(self, factor: float) -> float:
+        """Return the step to this factor over the last step, in logarithms, or zero if unknown."""
+        if len(self._fits) < 2:
+            return 0.0
+        (first, _), (last, _) = self._fits
+        if not first > last > factor:
+            return 0.0
+        return min(math.log(last / factor) / math.log(first / last), _FURTHEST)
+
+    def _aimed_inside(self, penalty: Groupwise, allowed: Array, x: Array) -> tuple[Groupwise, Array]:
         """Return thresholds that are a little lower, and violations that are as much larger.
 
         A tangent's slope that passes a threshold costs its bound that fraction of the whole loss.
         One that falls short costs only that fraction of the penalty, which is far less.
         """
         newton = self._newton
-        value = penalty.value(newton.W[:, newton.columns.features])
+        value = penalty.value(x[None])
         margin = min(self._tightness * self._tolerance * newton.size / (2 * value + 1e-300), _MOST_MARGIN)
         lowered = replace(penalty, l1=(1 - margin) * penalty.l1, weight=(1 - margin) * penalty.weight)
         return lowered, allowed + margin * penalty.threshold
 
     def _extrapolate(self, penalty: Groupwise, factor: float) -> None:
         """Start from the line through the last two fits, drawn against the factor's logarithm."""
-        if len(self._fits) < 2:
+        if not (ratio := self._step_ratio(factor)):
             return
-        (first, earlier), (last, latest) = self._fits
-        if not first > last > factor:
-            return
+        (_, earlier), (_, latest) = self._fits
         newton = self._newton
         features = newton.columns.features
-        ratio = min(math.log(last / factor) / math.log(first / last), _FURTHEST)
         x = latest[features]
         guess = x + ratio * (x - earlier[features])
         # What is zero, or would cross a kink, is zero. A group has no kink at one entry's zero.

@@ -101,7 +101,9 @@ class QuadraticModels:
         # Whether pivots in NumPy will be done long before numba would have loaded.
         is_small = not is_on_path and problem.n_rows * p < _LEAST_FOR_NUMBA
         is_simple = self._n_outputs == 1 and not penalty.has_groups
-        self._may_pivot = is_simple and (is_small or p <= SMALL_FACE + 1)
+        # A loss that compares rows may have loaded it already.
+        is_spared = is_small or (p <= SMALL_FACE + 1 and not (is_on_path and problem.loss.compares_rows))
+        self._may_pivot = is_simple and is_spared
 
     def gram(self, curvatures: Callable[[], list[Array]]) -> WorkingGram | None:
         """Return a Gram matrix of the whole working set, or None if that would not pay.
