@@ -81,7 +81,9 @@ def as_columns(values: Any, name: str) -> Table:
     values = computed(values)
     if not (_is_frame(values) or isinstance(values, Mapping) or _is_series(values)):
         values = _array(values.toarray() if _is_sparse(values) else values, name)
-        if values.ndim == 2 and values.shape[1] > 1:
+        if values.dtype.names:
+            values = {field: values[field] for field in values.dtype.names}
+        elif values.ndim == 2 and values.shape[1] > 1:
             values = {f"{name}{j}": column for j, column in enumerate(values.T)}
     if isinstance(values, Mapping) or (_is_frame(values) and len(_frame_columns(values)) > 1):
         return from_columns(values, name)

@@ -198,7 +198,7 @@ def _supplied_spec(header: dict[str, Any], spec: Spec) -> Spec:
     if header["format_version"] < 3:
         spec = in_former_units(spec, header["spec"])
     supplied = spec.to_dict()
-    for key in ("loss", "kernel", "features"):
+    for key in ("loss", "kernel", "features", "formula"):
         both = [header["spec"].get(key), supplied.get(key)]
         # Of `features`, prediction reads only the expansions from the spec.
         is_read = key != "features" or '"expand"' in dumps(both)

@@ -25,6 +25,7 @@ def _takes(paths: bool, task: Task) -> bool:
     return (
         is_linear(task, ["squared", "logistic", "poisson"], ["l1", "elastic_net"], paths)
         or is_linear(task, ["squared"], ["l21"], paths, targets=True)
+        or is_linear(task, ["cox"], ["l1", "elastic_net"], paths, targets=True)
         or is_linear(task, ["softmax"], ["l21"], paths)
     )
 
@@ -40,6 +41,9 @@ def _solve(approach: tuple[float, ...], threaded: bool, task: Task) -> Fit:
         family = ad.glm.multinomial(y)
     elif task.loss == "squared":
         family = (ad.glm.multigaussian if y.ndim > 1 else ad.glm.gaussian)(y)
+    elif task.loss == "cox":
+        family = ad.glm.cox(np.zeros(len(y)), *y.T.copy())
+        y = y[:, 0]
     elif task.loss == "poisson":
         family = ad.glm.poisson(y)
     else:

@@ -36,6 +36,7 @@ _FAMILIES = {
     "logistic": "'binomial'",
     "poisson": "'poisson'",
     "softmax": "'multinomial'",
+    "cox": "'cox'",
     "gamma": "Gamma('log')",
 }
 # Its covariance updates keep a matrix with a side for each column.
@@ -45,6 +46,7 @@ _WIDEST_COVARIANCE = 5000
 def _takes(task: Task) -> bool:
     has_model = (
         is_linear(task, _FAMILIES, SEPARABLE, paths=True)
+        or is_linear(task, ["cox"], SEPARABLE, paths=True, targets=True)
         or is_linear(task, ["softmax"], ["l21"], paths=True)
         or is_linear(task, ["squared"], ["l21"], paths=True, targets=True)
     )
@@ -65,6 +67,8 @@ def load(task: Task) -> None:
     """Give R the task's data, as `x` and `y`."""
     R.assign("x", task.X)
     R.assign("y", task.y)
+    if task.loss == "cox":
+        R.run("colnames(y) <- c('time', 'status')")
 
 
 def _penalty(task: Task, strengths: Array) -> tuple[Array, float]:
@@ -85,8 +89,9 @@ def arguments(task: Task, strengths: Array, updates: str) -> str:
     R.assign("lambda", lambdas)
     R.run(f"glmnet.control(epsnr = {task.tolerance})")
     n, p = task.X.shape
+    has_targets = task.y.ndim > 1 and task.loss == "squared"
     options: dict[str, Any] = {
-        "family": "'mgaussian'" if task.y.ndim > 1 else _FAMILIES[task.loss],
+        "family": "'mgaussian'" if has_targets else _FAMILIES[task.loss],
         "lambda": "lambda",
         "alpha": alpha,
         "standardize": "FALSE",
@@ -113,6 +118,8 @@ def coefficients(task: Task, fit: str, n_strengths: int) -> tuple[Array, Array]:
     # Several outputs have a matrix each, and these are stacked.
     R.run(f"beta <- as(do.call(rbind, c({fit}$beta)), 'generalMatrix')")
     R.run("beta <- as(beta, 'CsparseMatrix')")
+    if task.loss == "cox":
+        R.run(f"{fit}$a0 <- numeric({n_strengths})")
     intercepts = R.values(f"{fit}$a0").reshape(n_strengths, -1)
     n_outputs = intercepts.shape[1]
     entries = tuple(R.values(f"beta@{slot}") for slot in "xip")

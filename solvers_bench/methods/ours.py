@@ -52,7 +52,8 @@ def _fit(task: Task, options: dict[str, Any]) -> Fit:
             predict = model.predict
         else:
             coef = model.factors if task.kind == "matrix" else model.coef
-    return Fit(coef, model.intercept, model.result.status, predict, model.result.solver)
+    intercept = model.thresholds if task.loss == "ordinal" else model.intercept
+    return Fit(coef, intercept, model.result.status, predict, model.result.solver)
 
 
 def route(solver: str, group: Group = "routes") -> Method:

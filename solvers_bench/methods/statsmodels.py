@@ -1,5 +1,7 @@
 """statsmodels, on dense data with no penalty. The column of ones is added outside the timing."""
 
+from functools import partial
+
 import numpy as np
 
 from solvers_bench.methods.base import (
@@ -39,9 +41,36 @@ def _fit(task: Task) -> Fit:
     return fit_with_intercept_first(task, fitted.params)
 
 
-_LIBRARY = Library("statsmodels", ("statsmodels.api",))
+def _fit_ordinal(method: str, task: Task) -> Fit:
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    model = OrderedModel(task.y, task.X, distr="logit")
+    tolerances = {"bfgs": {"gtol": task.tolerance}, "lbfgs": {"pgtol": task.tolerance, "factr": 10}}
+    options = tolerances.get(method, {"tol": task.tolerance})
+    # We give errors too, but it is spared its numerical Hessian.
+    fitted = model.fit(method=method, maxiter=1000, disp=False, skip_hessian=True, **options)
+    thresholds = model.transform_threshold_params(fitted.params)[1:-1]
+    return Fit(fitted.params[: task.X.shape[1]], thresholds)
+
+
+def _takes_ordinal(task: Task) -> bool:
+    return is_linear(task, ["ordinal"], ["none"])
+
+
+_LIBRARY = Library("statsmodels", ("statsmodels.api", "statsmodels.miscmodels.ordinal_model"))
 BASELINES = (
     Method(
         "statsmodels", _fit, _LIBRARY, _takes, tolerance_grid(0, 10), prepare=with_intercept_column
+    ),
+    *(
+        Method(
+            f"statsmodels-{name}",
+            partial(_fit_ordinal, name),
+            _LIBRARY,
+            _takes_ordinal,
+            tolerance_grid(1, 10),
+            start=4,
+        )
+        for name in ("lbfgs", "bfgs", "newton")
     ),
 )

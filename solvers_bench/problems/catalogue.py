@@ -73,7 +73,7 @@ def _tweedie(power: float, penalty: str | None = None, strength: float = 1.0) ->
 
 
 _ALL_TERMS = ("agecat", "area", "veh_value", "veh_body", "veh_age", "gender")
-_TWEEDIE = (
+_TWEEDIE_PROBLEMS = (
     CarInsurance("tweedie-cars", _tweedie(1.5)),
     CarInsurance("tweedie-l2-cars", _tweedie(1.5, "l2", 1000.0), terms=_ALL_TERMS),
     CarInsurance("tweedie-l1-cars", _tweedie(1.5, "l1", 1000.0), terms=_ALL_TERMS),
@@ -87,6 +87,7 @@ _TWEEDIE = (
         levels=(6, 50, 500),
     ),
 )
+TWEEDIE = tuple(replace(each, family="EXP", rival="glum") for each in _TWEEDIE_PROBLEMS)
 
 
 def _weak_logistic(name: str, rows: int, columns: int, density: float, strength: float) -> Problem:
@@ -208,7 +209,6 @@ FULL = (
         *_frames("1m", 1_000_000, 8, [5, 10, 20, 50, 100, 300, 1000], l2=100.0, l1=100.0),
         *_frames("200k", 200_000, 2, [4, 40, 2000], l2=1.0, l1=5.0),
         *_frames("30k", 30_000, 20, range(3, 23), l2=1000.0, l1=30.0),
-        *(replace(problem, rival="glum") for problem in _TWEEDIE),
         Digits("softmax-digits", make_spec("softmax", "l2"), brightest=1.0),
     ),
     *_in_family(

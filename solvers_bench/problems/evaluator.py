@@ -34,6 +34,35 @@ def _tweedie(z: Array, y: Array, power: float) -> Array:
     return np.exp(a * z) / a + y * np.exp(-b * z) / b - y**a / (a * b)
 
 
+def _cox(z: Array, y: Array) -> Array:
+    """Return the terms of the partial likelihood, for times with no ties and their events."""
+    latest_first = np.argsort(-y[:, 0])
+    z = z[latest_first]
+    return y[latest_first, 1] * (np.logaddexp.accumulate(z) - z)
+
+
+def _ordinal(z: Array, y: Array, thresholds: Array) -> Array:
+    edges = np.concatenate([[-np.inf], thresholds, [np.inf]])
+    lower, upper = (1 / (1 + np.exp(z - edges[y.astype(int) + k])) for k in (0, 1))
+    return -np.log(upper - lower)
+
+
+def _pairwise(z: Array, y: Array, base: str) -> Array:
+    """Return the loss of each level's pairs with the levels below it, all in one group."""
+    order = np.argsort(-z)
+    z = z[order]
+    y = y[order]
+    sums = []
+    for level in np.unique(y):
+        lower = z[y < level]
+        margins = 1 - z[y == level]
+        counts = np.searchsorted(-lower, margins)
+        first, second = (np.append(0, np.cumsum(lower**k))[counts] for k in (1, 2))
+        squares = counts * margins**2 + 2 * margins * first + second
+        sums.append(np.sum(counts * margins + first if base == "hinge" else squares))
+    return np.array(sums)
+
+
 LOSSES: dict[str, Callable[..., Array]] = {
     "absolute": lambda z, y: np.abs(z - y),
     "quantile": lambda z, y, tau: np.maximum(tau * (y - z), (1 - tau) * (z - y)),
@@ -46,6 +75,8 @@ LOSSES: dict[str, Callable[..., Array]] = {
     "poisson": lambda z, y: np.exp(z) - y - y * z + y * np.log(np.where(y > 0, y, 1)),
     "gamma": lambda z, y: y * np.exp(-z) + z - np.log(y) - 1,
     "tweedie": _tweedie,
+    "cox": _cox,
+    "pairwise": _pairwise,
     "residual_norm": lambda z, y: np.sqrt(np.sum((z - y) ** 2)),
     "softmax": lambda z, y: np.logaddexp.reduce(z, axis=1) - z[indicators(y)],
     "multiclass_hinge": lambda z, y: (z + ~indicators(y)).max(axis=1) - z[indicators(y)],
@@ -154,7 +185,7 @@ def objective(
     """Return the spec's objective at these coefficients.
 
     For a partly observed matrix, X holds each cell's row and column, and `coef` two factors. With a
-    kernel, `coef` has an entry for each row.
+    kernel, `coef` has an entry for each row. For an ordinal target, `intercept` is the thresholds.
     """
     if spec.get("outputs", {}).get("type") == "sequence":
         return chain_objective(spec, X, y, coef)
@@ -176,7 +207,10 @@ def objective(
     else:
         scores = X @ coef
     loss = dict(spec["loss"])
-    losses = LOSSES[loss.pop("type")](scores + intercept, y, **loss)
+    if loss["type"] == "ordinal":
+        losses = _ordinal(scores, y, intercept)
+    else:
+        losses = LOSSES[loss.pop("type")](scores + intercept, y, **loss)
     total = losses.sum() if weight is None else weight @ losses
     for term in map(dict, spec.get("regularizer", [])):
         total += REGULARIZERS[term.pop("type")](coef, **term)

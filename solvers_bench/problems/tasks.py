@@ -70,7 +70,7 @@ class Task(NamedTuple):
 
     @property
     def intercept(self) -> bool:
-        return self.spec.get("intercept", True)
+        return self.spec.get("intercept", self.loss not in ("cox", "ordinal"))
 
     @property
     def is_sparse(self) -> bool:
@@ -109,7 +109,8 @@ class Task(NamedTuple):
         if self.X is None:
             return ""
         X = self.X[0] if self.kind == "sequence" else self.X
-        shape = " × ".join(f"{count:,}" for count in (*X.shape, *self.y.shape[1:]))
+        outputs = () if self.loss == "cox" else self.y.shape[1:]
+        shape = " × ".join(f"{count:,}" for count in (*X.shape, *outputs))
         if self.kind == "frame":
             return f"{shape}, a frame of {sum(widths(X)):,} features"
         return shape + (f", {X.nnz:,} nonzero" if hasattr(X, "nnz") else "")
@@ -137,6 +138,10 @@ def lambda_max(task: Task) -> float:
     y = task.y
     if task.loss == "logistic":
         residual = (y > 0) - (np.mean(y > 0) if task.intercept else 0.5)
+    elif task.loss == "cox":
+        order = np.argsort(y[:, 0])
+        hazards = np.cumsum(y[order, 1] / np.arange(len(y), 0, -1))
+        residual = y[:, 1] - hazards[np.argsort(order)]
     elif task.loss == "softmax":
         is_class = indicators(y)
         residual = is_class - (is_class.mean(axis=0) if task.intercept else 1 / is_class.shape[1])

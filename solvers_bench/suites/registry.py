@@ -5,10 +5,12 @@ from pathlib import Path
 
 from solvers_bench.harness.benchmark_run import BenchmarkRun
 from solvers_bench.harness.report import Report, escaped
-from solvers_bench.methods import all_methods, our_methods
+from solvers_bench.methods import SPECIALISTS, all_methods, our_methods
 from solvers_bench.methods.base import Method
+from solvers_bench.methods.ours import AUTO
 from solvers_bench.problems.base import STRUCTURED_TARGET, TARGET, Problem
-from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK
+from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK, TWEEDIE
+from solvers_bench.problems.comparisons import COMPARISONS
 from solvers_bench.problems.user_specs import from_file
 from solvers_bench.suites import side_by_side
 from solvers_bench.suites.combinations import combinations
@@ -47,6 +49,11 @@ def full(benchmark: BenchmarkRun) -> Report:
     return _race(FULL, all_methods(), benchmark)
 
 
+def statistical(benchmark: BenchmarkRun) -> Report:
+    """Compare us with the specialists on Tweedie, Cox and ordinal regression."""
+    return _race((*TWEEDIE, *COMPARISONS), [AUTO, *SPECIALISTS], benchmark)
+
+
 def held_out(benchmark: BenchmarkRun) -> Report:
     """Compare `auto` with our routes, on problems that it was not tuned on."""
     return _race(HELD_OUT, our_methods(), benchmark)
@@ -65,7 +72,7 @@ def user_specs(paths: Sequence[Path], benchmark: BenchmarkRun) -> Report:
     return report
 
 
-RACES = {suite.__name__: suite for suite in (quick, full, held_out)}
+RACES = {suite.__name__: suite for suite in (quick, full, statistical, held_out)}
 _OTHERS = (
     scaling,
     first_run,

@@ -9,6 +9,7 @@ from solvers_bench.harness.benchmark_run import BenchmarkRun, ProblemResult
 from solvers_bench.harness.report import Report, megabytes, ratio, summary
 from solvers_bench.problems.base import PROBLEMS, Problem
 from solvers_bench.problems.catalogue import FULL
+from solvers_bench.problems.comparisons import RANKINGS
 from solvers_bench.suites.side_by_side import CONVEXLEARN
 
 _NAMED = {problem.name: problem for problem in FULL}
@@ -19,6 +20,7 @@ _MORE = (
     _NAMED["logistic-l1-text"],
     _NAMED["svm-text"],
     replace(_NAMED["quantile-1m"], name="quantile-tall", rows=100_000),
+    *RANKINGS,
 )
 
 

@@ -49,7 +49,7 @@ def test_the_optimum_is_that_of_cvxpy(case, terms):
 @pytest.mark.parametrize("terms", ["l2", "l1", "sum"])
 @pytest.mark.parametrize("case", ["late entry in strata", "ordinal", "hinge", "squared hinge"])
 def test_a_named_solver_reaches_the_same_optimum_or_says_why_it_cannot(case, terms, solver):
-    X, table = sample(1, n=24)
+    _, table = sample(1, n=24)
     spec = spec_of(case, **TERMS[terms])
     try:
         result = cl.solve(spec | {"solve": {"solver": solver}}, table).result

@@ -34,7 +34,7 @@ def test_survival_targets_passed_apart():
     X = sample(n=80)[0]
     frame = pd.DataFrame(TABLE)
     records = np.rec.fromarrays([TABLE["event"] == 1, TABLE["time"]], names="status,days")
-    for y in (frame[["time", "event"]], frame[["event", "time"]], pd.DataFrame(records)):
+    for y in (frame[["time", "event"]], frame[["event", "time"]], records):
         model = cl.solve({"loss": "cox"}, X, y)
         assert model.coef == pytest.approx(COX)
         metrics = cl.evaluate(model, X, y).metrics

@@ -113,7 +113,7 @@ class HingeOnPairs(_OnPairs):
         return SmoothedHingeOnPairs(self._ranking, self._scale, width)
 
     def smooth_version(self, z: Array, slope: Array, negligible: float) -> SmoothedHingeOnPairs:
-        """Return a smoothed hinge that can have this slope near z, at a `negligible` cost if any."""
+        """Return a smoothed hinge that can have this slope near z, or costs only `negligible`."""
         value = self.value(z)
         earlier_distance = 0.0
         exact_widths = []

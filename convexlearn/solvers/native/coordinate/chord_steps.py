@@ -47,7 +47,9 @@ class ChordSteps:
         gradient = start_gradient + ratio * self._drift
         worst = np.inf
         for count in range(_MOST_STEPS):
-            minimisers = self._newton.models.minimisers(self._gram, penalties, self.x.copy(), gradient)
+            minimisers = self._newton.models.minimisers(
+                self._gram, penalties, self.x.copy(), gradient
+            )
             if not len(minimisers) or not self._moved_to(minimisers[0], penalty):
                 return False
             earlier = worst
@@ -65,7 +67,9 @@ class ChordSteps:
         """Move to x unless that raises the objective by more than a near miss would."""
         z = self._columns @ x + self._block.shift
         local: Local = self._block.function.local(z)
-        rise = local.value - self._local.value + penalty.value(x[None]) - penalty.value(self.x[None])
+        rise = (
+            local.value - self._local.value + penalty.value(x[None]) - penalty.value(self.x[None])
+        )
         if not rise <= 1e-7 * self._newton.size:
             return False
         self.x = x

@@ -147,7 +147,9 @@ class PathFollower:
             penalty = path.at(factor)
             self._extrapolate(penalty, factor)
             if problem.loss.compares_rows:
-                penalty, allowance = self._aimed_inside(penalty, allowance, newton.W[0, newton.columns.features])
+                penalty, allowance = self._aimed_inside(
+                    penalty, allowance, newton.W[0, newton.columns.features]
+                )
             newton.solve(penalty, allowance, max(self._excess, _ROUGH_EXCESS * left_out**2))
             points.append(newton.W[0].copy())
             duals.append(newton.duals)
@@ -184,7 +186,9 @@ class PathFollower:
             return 0.0
         return min(math.log(last / factor) / math.log(first / last), _FURTHEST)
 
-    def _aimed_inside(self, penalty: Groupwise, allowed: Array, x: Array) -> tuple[Groupwise, Array]:
+    def _aimed_inside(
+        self, penalty: Groupwise, allowed: Array, x: Array
+    ) -> tuple[Groupwise, Array]:
         """Return thresholds that are a little lower, and violations that are as much larger.
 
         A tangent's slope that passes a threshold costs its bound that fraction of the whole loss.
@@ -192,8 +196,12 @@ class PathFollower:
         """
         newton = self._newton
         value = penalty.value(x[None])
-        margin = min(self._tightness * self._tolerance * newton.size / (2 * value + 1e-300), _MOST_MARGIN)
-        lowered = replace(penalty, l1=(1 - margin) * penalty.l1, weight=(1 - margin) * penalty.weight)
+        margin = min(
+            self._tightness * self._tolerance * newton.size / (2 * value + 1e-300), _MOST_MARGIN
+        )
+        lowered = replace(
+            penalty, l1=(1 - margin) * penalty.l1, weight=(1 - margin) * penalty.weight
+        )
         return lowered, allowed + margin * penalty.threshold
 
     def _extrapolate(self, penalty: Groupwise, factor: float) -> None:

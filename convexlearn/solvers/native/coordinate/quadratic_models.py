@@ -102,7 +102,9 @@ class QuadraticModels:
         is_small = not is_on_path and problem.n_rows * p < _LEAST_FOR_NUMBA
         is_simple = self._n_outputs == 1 and not penalty.has_groups
         # A loss that compares rows may have loaded it already.
-        is_spared = is_small or (p <= SMALL_FACE + 1 and not (is_on_path and problem.loss.compares_rows))
+        is_spared = is_small or (
+            p <= SMALL_FACE + 1 and not (is_on_path and problem.loss.compares_rows)
+        )
         self._may_pivot = is_simple and is_spared
 
     def gram(self, curvatures: Callable[[], list[Array]]) -> WorkingGram | None:
