@@ -50,6 +50,11 @@ def dense(matrix: Any) -> Array:
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
+def sums_by(codes: Indices, values: Array, count: int = 0) -> Array:
+    """Return the sum of the values that have each code, for at least `count` codes."""
+    return np.bincount(codes, values, count).astype(float, copy=False)
+
+
 def ends_of(lengths: Any) -> Indices:
     """Return where each of some consecutive runs begins, and where the last one ends."""
     return np.append(0, np.cumsum(lengths, dtype=np.intp))

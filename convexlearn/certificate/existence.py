@@ -15,7 +15,6 @@ from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.problem import spectrum
 from convexlearn.problem.constraint_rows import implied_box, linear_constraints
 from convexlearn.problem.distributed_terms import DistributedOperator
-from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.spaces import LARGEST_FACTOR
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import held, summed
@@ -109,6 +108,8 @@ def _is_curved_enough(problem: Problem, duals: list[Array], w: Array, columns: I
     Its slope is a weighted sum over pairs of rows, none of which such a direction d puts in the
     wrong order. So its curvature along d is at most its slope there times the range of Ad.
     """
+    from convexlearn.problem.hessian import gram_of
+
     (block,) = problem.blocks
     assert isinstance(block.operator, Explicit)
     if len(columns) > min(LARGEST_FACTOR, problem.n_rows):

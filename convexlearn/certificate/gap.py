@@ -22,7 +22,6 @@ from convexlearn.certificate.denominator import (
 )
 from convexlearn.certificate.dual import Bound, lower_bound
 from convexlearn.certificate.residuals import bound_from_residuals
-from convexlearn.certificate.tangents import PointOfTangency, bound_by_tangent, with_tangent
 from convexlearn.certificate.violation import (
     LARGEST_VIOLATION,
     gain_of_breaking,
@@ -242,13 +241,15 @@ def _bound(
     """Return a lower bound, in the way that the problem's terms allow."""
     size = scale.denominator
     is_enough = partial(scale.is_closed_by, tolerance=effort.tolerance)
-    if has_custom(problem):
-        if problem.loss.compares_rows:
-            point = PointOfTangency.near(problem, arguments[0], solution, size)
-            problem = with_tangent(problem, point.tangent)
-        return bound_from_residuals(problem, solution, arguments, size)
     if problem.loss.compares_rows:
-        return bound_by_tangent(problem, solution, arguments[0], size, is_enough, effort.deadline)
+        from convexlearn.certificate.tangents import PointOfTangency, bound_by_tangent, with_tangent
+
+        z = arguments[0]
+        if not has_custom(problem):
+            return bound_by_tangent(problem, solution, z, size, is_enough, effort.deadline)
+        problem = with_tangent(problem, PointOfTangency.near(problem, z, solution, size).tangent)
+    if has_custom(problem):
+        return bound_from_residuals(problem, solution, arguments, size)
     # Nothing is below zero, so an objective of zero needs no dual.
     duals = (solution if scale.objective > 0 else problem.zero_solution()).duals
     return lower_bound(problem, solution.w, duals, size, is_enough, weak, effort.deadline)

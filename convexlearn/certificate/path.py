@@ -21,7 +21,6 @@ from convexlearn.arrays import Array, Indices, Mask, total
 from convexlearn.certificate.denominator import changeable_part
 from convexlearn.certificate.dual import ROUNDING, Bound
 from convexlearn.certificate.gap import Certificate, judged
-from convexlearn.certificate.tangents import PointOfTangency
 from convexlearn.certificate.weak_directions import SUM_ERROR, weak_directions
 from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit
 from convexlearn.functions.base import Function
@@ -186,6 +185,8 @@ class PathCertifier:
 
     def _by_tangents(self, Z: Array) -> _LossDuals:
         """Return the slopes of tangents near each row of Z, for a loss that compares rows."""
+        from convexlearn.certificate.tangents import PointOfTangency
+
         problem = self._problem
         block = replace(problem.blocks[0], operator=Dense(self._free_columns[0]))
         on_free_columns = replace(problem, blocks=(block,), penalties=())

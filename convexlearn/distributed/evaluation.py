@@ -28,6 +28,8 @@ def is_evaluated_by_partition(model: ModelState, data: Any) -> bool:
     is_linear = model.predictor.is_linear and model.uncertainty_model is None
     if not is_linear or model.schema.kind not in ("single", "classes", "shares"):
         return False
+    if spec.loss.compares_rows:
+        return False
     if spec.structure and (spec.structure != "sequence" or not spec.solve.on_dask):
         return False
     if is_lazy(data):

@@ -161,7 +161,7 @@ def column_spans(matrix: SparseMatrix) -> list[slice]:
 def adjoint(matrix: SparseMatrix, alpha: Array) -> Array:
     """Return M'α for a CSC matrix."""
     values, rows, starts = stored(matrix)
-    alpha = np.require(alpha, np.float64, "CAW")
+    alpha = np.require(alpha, np.float64, ["C", "W"])
     out = np.empty(matrix.shape[1])
 
     def of_span(span: slice) -> None:

@@ -25,7 +25,6 @@ from convexlearn.model.nuisance import Thresholds
 from convexlearn.model.numerals import figure
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
-from convexlearn.model.survival import baseline_columns, checked_times, survival_curves
 from convexlearn.spec.kept import unshared
 from convexlearn.spec.spec import Spec
 
@@ -150,6 +149,8 @@ class Model(UncertaintyMethods):
 
         They are any `stratum`, each `time` with an event, the `cumulative_hazard` and `survival`.
         """
+        from convexlearn.model.survival import baseline_columns
+
         return baseline_columns(self._state.predictor)
 
     # Kernels.
@@ -244,6 +245,8 @@ class Model(UncertaintyMethods):
         relative hazard, or with `times` a column for each: the probability of outliving it.
         """
         if times is not None:
+            from convexlearn.model.survival import checked_times, survival_curves
+
             at = checked_times(times)
 
             def curves(state: ModelState, table: Table, scores: Array) -> Array:

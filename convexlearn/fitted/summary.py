@@ -19,7 +19,7 @@ from convexlearn.sensitivity.tables import dual_tables
 _MAX_COEFFICIENTS = 40
 _MAX_ROWS = 15
 # A path shows the first of these that its models have, and otherwise their first metric.
-_PATH_METRICS = ("pinball", "accuracy", "rmse")
+_PATH_METRICS = ("pinball", "accuracy", "concordance", "deviance", "rmse")
 
 
 def summarise(model: ModelState, with_duals: bool = False) -> str:

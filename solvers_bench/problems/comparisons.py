@@ -22,7 +22,8 @@ def five_levels(score: Array, rng: np.random.Generator) -> Array:
 
 def percentiles(score: Array, rng: np.random.Generator) -> Array:
     """Return the percentile of each score plus noise, as a whole number."""
-    return np.argsort(np.argsort(score + rng.logistic(size=len(score)))) * 100.0 // len(score)
+    ranks = np.argsort(np.argsort(score + rng.logistic(size=len(score))))
+    return (100 * ranks // len(score)).astype(float)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from solvers_bench.methods.crfsuite import CRFSUITE
 from solvers_bench.methods.ours import AUTO
 from solvers_bench.problems import drawn
 from solvers_bench.problems.base import gaussian, heavy_tailed, make_spec, noisy_labels
-from solvers_bench.problems.catalogue import FULL, HELD_OUT
+from solvers_bench.problems.catalogue import FULL, HELD_OUT, TWEEDIE
+from solvers_bench.problems.comparisons import COMPARISONS, RANKINGS
 from solvers_bench.problems.chains import chain_spec
 from solvers_bench.problems.cliffs import cliffs
 from solvers_bench.problems.evaluator import chain_accuracy, objective
@@ -27,7 +28,7 @@ from solvers_bench.problems.matrices import COMPLETION
 from solvers_bench.problems.tasks import Task, lambda_max, pose
 
 EVERY_MODEL = bool(os.environ.get("BENCH_EVERY_MODEL"))
-NAMED = {problem.name: problem for problem in (*FULL, *HELD_OUT)}
+NAMED = {problem.name: problem for problem in (*FULL, *HELD_OUT, *TWEEDIE, *COMPARISONS, *RANKINGS)}
 CLASSES = NAMED["softmax-l21"].targets
 TUBE = {"type": "epsilon_insensitive", "epsilon": 0.5}
 
@@ -130,6 +131,19 @@ def test_a_drawn_combination_is_one_problem_for_everybody(seed, monkeypatch):
     value = program.solve(solver="CLARABEL", canon_backend="SCIPY")
     scored = objective(task.spec, task.X, task.y, coef.value, intercept.value)
     assert [scored, *reached(AUTO, task, 1e-8)] == pytest.approx([value, value], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "name", ["cox-path-3000x10", "ordinal-500x6", "ranking-hinge", "ranking-squared_hinge"]
+)
+def test_the_losses_that_compare_rows_are_the_same_for_everybody(name):
+    task = pose(tiny(NAMED[name]))
+    specs = [task.at(strength) for strength in task.path] or [task.spec]
+    certified = [cl.solve(spec, task.X, task.y).result.objective for spec in specs]
+    assert reached(AUTO, task, 1e-6) == pytest.approx(certified, 2e-6)
+    for method in SPECIALISTS:
+        if method.takes(task) and machine.version(method.library.distribution):
+            assert reached(method, task, 1e-10) == pytest.approx(certified, 1e-5), method.name
 
 
 def test_breaking_a_constraint_gains_nothing():

@@ -1,5 +1,7 @@
 """The targets of the losses that compare rows: ordered levels, rankings and survival times."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
@@ -152,7 +154,7 @@ def _codes(column: Role | None, n_rows: int) -> Array:
     return np.zeros(n_rows) if column is None else column.levels().codes.astype(float)
 
 
-def _follow_up(spec: Spec, time: Role, columns: dict[str, Role]) -> Array:
+def _follow_up(spec: Spec, time: Role, columns: Mapping[str, Role]) -> Array:
     stop = time.numbers()
     start = np.full(len(stop), -np.inf)
     if "start" in columns:

@@ -13,7 +13,6 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.certificate.dual import bound_at, feasible_dual, trivial_bound
 from convexlearn.certificate.gap import Certificate, GapScale, judged, stricter, with_group_gaps
-from convexlearn.certificate.tangents import PointOfTangency, with_tangent
 from convexlearn.certificate.violation import gain_of_breaking, violation
 from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.problem.far_targets import far_limit, pulled_in
@@ -77,6 +76,8 @@ def _certify(
         return Certificate(solution, math.inf, problem.constant, math.inf, math.inf)
     duals = None
     if problem.loss.compares_rows:
+        from convexlearn.certificate.tangents import PointOfTangency, with_tangent
+
         # It has no intercept, so the slope of any tangent is a feasible dual.
         tangent = PointOfTangency.near(problem, arguments[0], solution, denominator).tangent
         problem = with_tangent(problem, tangent)

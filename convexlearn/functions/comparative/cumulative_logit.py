@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.arrays import Array, Indices, SparseMatrix, sums_by
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.comparative.base import Comparative
 from convexlearn.functions.conic import ConicForm
@@ -49,7 +49,7 @@ class CumulativeLogit(Comparative):
         self.components = np.zeros(len(levels), np.intp)
         self._levels = levels
         self._weight = weight
-        self._totals = np.bincount(levels, weight)
+        self._totals = sums_by(levels, weight)
         below = np.flatnonzero(levels < levels.max())
         above = np.flatnonzero(levels > 0)
         # Each side has a row, a threshold, and the sign of θ − z in its softplus.
@@ -73,10 +73,10 @@ class CumulativeLogit(Comparative):
         curvatures = self._side_weights * odds * larger**2
         with np.errstate(over="ignore"):
             rates = 1 / np.expm1(gaps)
-        gradient = np.bincount(self._threshold_of, slopes)
+        gradient = sums_by(self._threshold_of, slopes)
         gradient += np.diff(inner_totals * rates, prepend=0.0, append=0.0)
         between = np.concatenate([[0.0], inner_totals * rates * (1 + rates), [0.0]])
-        diagonal = np.bincount(self._threshold_of, curvatures) + between[:-1] + between[1:]
+        diagonal = sums_by(self._threshold_of, curvatures) + between[:-1] + between[1:]
         # The floor keeps a step finite where every row is far from a threshold.
         diagonal = np.maximum(diagonal * (1 + 1e-15), 1e-6 * np.abs(gradient) + 1e-300)
         hessian = np.array([-between[:-1], diagonal])
@@ -139,7 +139,7 @@ class CumulativeLogit(Comparative):
         point = self._minimised(z)
 
         def curvature() -> General:
-            diagonal = np.bincount(self._rows, point.curvatures, len(z))
+            diagonal = sums_by(self._rows, point.curvatures, len(z))
             mixed = self._mixed_derivatives(point)
 
             def times(changes: Array) -> Array:
@@ -147,7 +147,7 @@ class CumulativeLogit(Comparative):
 
             return General(times, diagonal)
 
-        return Local(point.value, -np.bincount(self._rows, point.slopes, len(z)), curvature)
+        return Local(point.value, -sums_by(self._rows, point.slopes, len(z)), curvature)
 
     def misordered(self, change: Array) -> tuple[Indices, Indices]:
         # Every row is held to the highest of the level below it, and the lowest of that above.

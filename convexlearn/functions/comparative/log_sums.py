@@ -94,7 +94,7 @@ class LogSums:
         """Return for each term the leaf below it that has the highest score."""
         order = np.argsort(z, kind="stable")
         # Scores this far apart are their own tops, and here they tell their leaves' ranks.
-        tops = self.at(_SHARED_RANGE * np.argsort(order)).tops
+        tops = self.at(_SHARED_RANGE * np.argsort(order).astype(float)).tops
         return order[(tops / _SHARED_RANGE).astype(np.intp)]
 
     def _handed_down(self, shares: Array, of_terms: Array) -> Array:
