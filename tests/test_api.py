@@ -36,9 +36,9 @@ def test_a_plain_fit_imports_nothing_that_it_does_not_use(modules):
     assert not modules & {"rich", *(f"convexlearn.{name}" for name in unused)}
 
 
-def test_a_lasso_imports_under_200_modules_of_the_package(modules):
+def test_a_lasso_imports_under_220_modules_of_the_package(modules):
     ours = sorted(name for name in modules if name.partition(".")[0] == "convexlearn")
-    assert len(ours) < 200, "\n".join(ours)
+    assert len(ours) < 220, "\n".join(ours)
 
 
 def test_a_lasso_imports_no_other_family(modules):

@@ -46,7 +46,7 @@ def bench(
         typer.Option(
             metavar="FOLDER",
             help="For the report, plots and journal; a command goes on from the runs in it. For "
-            "quick, full, held_out and specs the default is in bench-results.",
+            "quick, full, statistical, held_out and specs the default is in bench-results.",
         ),
     ] = None,
     redo: Annotated[
@@ -92,6 +92,7 @@ def bench(
     \b
     quick       Everybody on eight small problems, in a few minutes.
     full        Everybody on every family of problems; some need --data.
+    statistical Tweedie, Cox and ordinal regression, against the specialists.
     held_out    auto against our routes, on problems that it was not tuned on.
     scaling     Our time and peak memory at up to fifty times the size.
     partitioned Parquet parts on Dask: time, traffic, and data beyond the workers' memory.

@@ -18,10 +18,9 @@ from convexlearn.evaluation.sample_metrics import (
     with_aic,
 )
 from convexlearn.model.deferred import MOST_WAITING_ROWS, deferred
-from convexlearn.model.metrics import Outcomes
 from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.schema import OutputSchema
-from convexlearn.model.scoring import ScoredRows, from_products
+from convexlearn.model.scoring import Observations, ScoredRows, from_products
 from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
 
@@ -106,7 +105,7 @@ def measurer(
     for name, rows in task.samples.items():
         # The targets and the offsets may be the user's own arrays.
         offset = rows.offset.copy() if isinstance(rows.offset, np.ndarray) else rows.offset
-        outcomes = Outcomes(rows.y.copy(), rows.weight, offset)
+        outcomes = Observations(rows.y.copy(), rows.weight, offset)
         samples[name] = SampleMetrics(task.spec, task.schema, outcomes)
     count_parameters = _parameter_counter(task)
 
@@ -135,9 +134,9 @@ def _has_own_metrics(spec: Spec, schema: OutputSchema) -> bool:
     return spec.structure is not None or schema.kind in ("codes", "clusters")
 
 
-def outcomes_of(rows: EncodedRows) -> Outcomes:
+def outcomes_of(rows: EncodedRows) -> Observations:
     """Return the rows without their features."""
-    return Outcomes(rows.y, rows.weight, rows.offset)
+    return Observations(rows.y, rows.weight, rows.offset)
 
 
 def charted_rows(task: Task, model: ModelState) -> ScoredRows:

@@ -11,9 +11,10 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.losses.likelihoods import Gaussian, Likelihood
-from convexlearn.model.metrics import TOTALS, Outcomes, defined, measure, two_class_log_loss
+from convexlearn.model.metrics import TOTALS, defined, measure, two_class_log_loss
 from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.schema import OutputSchema
+from convexlearn.model.scoring import Observations
 from convexlearn.spec.spec import Spec
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _ROWS_AT_ONCE = 2**15
 class _InMemory(NamedTuple):
     """Rows that are all at hand, as `Parts`."""
 
-    sample: Outcomes
+    sample: Observations
     is_sampled: bool = False
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -38,7 +39,7 @@ class _InMemory(NamedTuple):
 class SampleMetrics:
     """Measures scores of these rows. What depends on the rows alone is worked out once."""
 
-    def __init__(self, spec: Spec, schema: OutputSchema, rows: Outcomes) -> None:
+    def __init__(self, spec: Spec, schema: OutputSchema, rows: Observations) -> None:
         self._spec = spec
         self._schema = schema
         self._rows = rows
@@ -68,7 +69,7 @@ class SampleMetrics:
         return value if value is not None and math.isfinite(value) else math.nan
 
     @cached_property
-    def _baselines(self) -> list[tuple[Any, Outcomes, Baseline]]:
+    def _baselines(self) -> list[tuple[Any, Observations, Baseline]]:
         """For each target column: where its scores are, its rows, and their baseline."""
         loss = self._spec.loss
         law = baseline_law(self._spec, self._schema)
@@ -76,7 +77,7 @@ class SampleMetrics:
             return []
         from convexlearn.model.likelihood_metrics import Baseline
 
-        columns: list[tuple[Any, Outcomes]] = [(slice(None), self._rows)]
+        columns: list[tuple[Any, Observations]] = [(slice(None), self._rows)]
         if self._schema.kind == "targets":
             observed = [np.flatnonzero(~np.isnan(y)) for y in self._rows.y.T]
             columns = [
@@ -112,7 +113,7 @@ class SampleMetrics:
         return metrics
 
     def _of_column(
-        self, baseline: Baseline, rows: Outcomes, scores: Array, usual: dict[str, float | None]
+        self, baseline: Baseline, rows: Observations, scores: Array, usual: dict[str, float | None]
     ) -> dict[str, float]:
         if baseline.has_classes and self._schema.kind != "targets":
             value = baseline.deviance_of_classes(usual["log_loss"])

@@ -60,7 +60,7 @@ class Operator(ABC):
         return np.bincount(self.to_sparse().indices, minlength=self.shape[1]).astype(float)
 
     def are_indicators(self, columns: Indices) -> bool:
-        """Return whether these columns are known to hold only zeros and one power of two each."""
+        """Return whether these columns are known to hold only zeros and ± one power of two each."""
         return False
 
     def nearest_overlaps(self) -> Indices:
@@ -288,6 +288,14 @@ class Dense(Explicit):
 
     def columns(self, kept: Indices) -> Array:
         return np.asfortranarray(self.matrix.T[kept].T)
+
+    def are_indicators(self, columns: Indices) -> bool:
+        for j in columns.tolist():
+            sizes = np.abs(self.matrix[:, j])
+            height = sizes.max()
+            if np.frexp(height)[0] not in (0.0, 0.5) or np.any((sizes != 0) & (sizes != height)):
+                return False
+        return True
 
     def count_nonzeros(self) -> Array:
         return np.asarray(np.count_nonzero(self.matrix, axis=0), float)

@@ -19,7 +19,6 @@ from convexlearn.losses.base import Loss
 from convexlearn.losses.likelihoods import Gaussian, Likelihood
 from convexlearn.model import lorenz
 from convexlearn.model.log_likelihood import has_log_likelihood, log_likelihood, target_sums
-from convexlearn.model.metrics import Outcomes
 from convexlearn.model.null_model import (
     deviance_of,
     least_deviance,
@@ -27,6 +26,7 @@ from convexlearn.model.null_model import (
     null_deviance_of_classes,
 )
 from convexlearn.model.schema import OutputSchema
+from convexlearn.model.scoring import Observations
 
 # Observed rates whose Gini coefficient is below this differ only by rounding.
 _LEAST_GINI = 1e-9
@@ -50,7 +50,7 @@ class Parts(Protocol):
     """Rows in one part or several."""
 
     @property
-    def sample(self) -> Outcomes:
+    def sample(self) -> Observations:
         """All the rows, or evenly spaced ones if all cannot be in one place."""
 
     @property
@@ -77,7 +77,7 @@ class Baseline:
     def _class_sums(self) -> Array:
         return self._parts.total(_class_sums)
 
-    def deviance(self, rows: Outcomes, scores: Array) -> float:
+    def deviance(self, rows: Observations, scores: Array) -> float:
         """Return the deviance of these scores of the rows."""
         return deviance_of(rows, self.loss, scores)
 
@@ -104,7 +104,7 @@ class Baseline:
             return 0.0
         return least_deviance(partial(self._parts.total, loss_at_constant, loss), start)[1]
 
-    def _is_at_a_limit(self, rows: Outcomes) -> bool:
+    def _is_at_a_limit(self, rows: Observations) -> bool:
         """Return whether the targets are all one value that a constant fits, if only in the limit.
 
         With an offset that is so for a single class, and for counts that are all zero.
@@ -128,12 +128,12 @@ class Baseline:
         """Return the share of the null deviance that a model with this deviance removes."""
         return 1 - deviance / self.null_deviance if self.null_deviance > 0 else math.nan
 
-    def rate_steps(self, rows: Outcomes, scores: Array) -> Array:
+    def rate_steps(self, rows: Observations, scores: Array) -> Array:
         """Return what orders the rows for the Gini coefficient."""
         return _predicted_steps(rows, scores, self._is_rate)
 
     @property
-    def histograms(self) -> Callable[[Outcomes, Array, Array | None], Array]:
+    def histograms(self) -> Callable[[Observations, Array, Array | None], Array]:
         """What gives a part's claims and exposure by predicted rate, from scores and thresholds."""
         return partial(_predicted_histograms, self._is_rate, self._lowest_target)
 
@@ -169,7 +169,7 @@ class Baseline:
         return metrics
 
 
-def _class_sums(rows: Outcomes) -> Array:
+def _class_sums(rows: Observations) -> Array:
     """Return the total weight, the weighted Σ y·log y of any shares, and each class's weight."""
     y, weight, _ = rows
     if y.ndim == 1:
@@ -180,20 +180,20 @@ def _class_sums(rows: Outcomes) -> Array:
     return np.concatenate([[weight.sum(), negative_entropy], weight @ y])
 
 
-def _differs_from(rows: Outcomes, value: float) -> int:
+def _differs_from(rows: Observations, value: float) -> int:
     return int(np.count_nonzero(rows.y != value))
 
 
-def _target_sums(rows: Outcomes, law: Likelihood) -> Array:
+def _target_sums(rows: Observations, law: Likelihood) -> Array:
     return target_sums(law, rows.y, rows.weight)
 
 
-def _predicted_steps(rows: Outcomes, scores: Array, is_rate: bool) -> Array:
+def _predicted_steps(rows: Observations, scores: Array, is_rate: bool) -> Array:
     """Return whole numbers in the order of the predictions, or for rates of those per exposure."""
     return lorenz.rate_steps(scores, rows.offset if is_rate else 0.0)
 
 
-def _exposures(rows: Outcomes, is_rate: bool) -> Array:
+def _exposures(rows: Observations, is_rate: bool) -> Array:
     """Return each row's weight, times its exposure where an offset is the logarithm of one."""
     if is_rate and isinstance(rows.offset, np.ndarray):
         return rows.weight * np.exp(rows.offset)
@@ -201,21 +201,21 @@ def _exposures(rows: Outcomes, is_rate: bool) -> Array:
 
 
 def _predicted_histograms(
-    is_rate: bool, lowest: float, rows: Outcomes, scores: Array, thresholds: Array | None
+    is_rate: bool, lowest: float, rows: Observations, scores: Array, thresholds: Array | None
 ) -> Array:
     claims = rows.weight * (rows.y - lowest if lowest else rows.y)
     steps = _predicted_steps(rows, scores, is_rate)
     return lorenz.rate_histograms(steps, claims, _exposures(rows, is_rate), thresholds)
 
 
-def _observed_steps(rows: Outcomes, is_rate: bool, lowest: float) -> tuple[Outcomes, Array]:
+def _observed_steps(rows: Observations, is_rate: bool, lowest: float) -> tuple[Observations, Array]:
     """Return the rows that have a claim, and whole numbers in the order of their observed rates."""
     claimants = rows.rows(np.flatnonzero(rows.y > lowest))
     return claimants, _predicted_steps(claimants, np.log(claimants.y - lowest), is_rate)
 
 
 def _observed_histograms(
-    rows: Outcomes, is_rate: bool, lowest: float, thresholds: Array | None
+    rows: Observations, is_rate: bool, lowest: float, thresholds: Array | None
 ) -> Array:
     """Return the claims and the exposure by observed rate. Rows without a claim need no sorting."""
     claimants, steps = _observed_steps(rows, is_rate, lowest)

@@ -13,11 +13,11 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Mask
+from convexlearn.arrays import Array, Mask
 from convexlearn.losses.base import Loss
 from convexlearn.model.nuisance import Nuisance
 from convexlearn.model.schema import OutputSchema
@@ -30,19 +30,6 @@ _SCORES_AT_ONCE = 2**17
 # largest target and of the mean residual, so that rounding does not decide their side.
 _TARGET_ROUNDING = 1e-13
 _RESIDUAL_ROUNDING = 1e-7
-
-
-class Outcomes(NamedTuple):
-    """Rows with one target each, without their features."""
-
-    y: Array
-    weight: Array
-    offset: Entrywise
-
-    def rows(self, kept: slice | np.ndarray) -> Outcomes:
-        """Return these rows."""
-        offset = self.offset[kept] if isinstance(self.offset, np.ndarray) else self.offset
-        return Outcomes(self.y[kept], self.weight[kept], offset)
 
 
 def measure(

@@ -8,7 +8,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.functions.smooth import xlogx
 from convexlearn.losses.base import Loss
-from convexlearn.model.metrics import Outcomes
+from convexlearn.model.scoring import Observations
 
 _MOST_STEPS = 100
 # The search ends once a Newton step would gain less than this share of the loss. That gain is still
@@ -18,18 +18,18 @@ _NEGLIGIBLE_GAIN = 1e-9
 _FIRST_REACH = 4.0
 
 
-def deviance_of(rows: Outcomes, loss: Loss, scores: Array) -> float:
+def deviance_of(rows: Observations, loss: Loss, scores: Array) -> float:
     """Return the deviance of these scores, which is twice the loss above its least value."""
     value = loss.function(rows.y, rows.weight).value(scores - loss.anchor(rows.y))
     return 2 * max(value - _least_loss(rows, loss), 0.0)
 
 
-def _least_loss(rows: Outcomes, loss: Loss) -> float:
+def _least_loss(rows: Observations, loss: Loss) -> float:
     saturated = loss.saturated(rows.y)
     return float(rows.weight @ saturated) if isinstance(saturated, np.ndarray) else 0.0
 
 
-def loss_at_constant(rows: Outcomes, loss: Loss, constant: float) -> Array:
+def loss_at_constant(rows: Observations, loss: Loss, constant: float) -> Array:
     """Return half the deviance of the offsets plus a constant, and two derivatives in that.
 
     All three add up over sets of rows.

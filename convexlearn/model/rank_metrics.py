@@ -11,10 +11,10 @@ from convexlearn.functions.comparative.base import in_lexical_order
 from convexlearn.functions.comparative.pair_sets import sums_below
 from convexlearn.functions.comparative.risk_sets import FollowUp, RiskSets
 from convexlearn.losses.base import Loss
-from convexlearn.model.metrics import Outcomes
 from convexlearn.model.nuisance import Nuisance, Thresholds
 from convexlearn.model.null_model import null_deviance_of_classes
 from convexlearn.model.schema import OutputSchema
+from convexlearn.model.scoring import Observations
 
 
 def comparative_metrics(
@@ -62,7 +62,7 @@ class ComparativeLikelihood:
     The risk sets are those of these rows alone. In the null model every score is its offset.
     """
 
-    def __init__(self, loss: Loss, rows: Outcomes) -> None:
+    def __init__(self, loss: Loss, rows: Observations) -> None:
         self._loss = loss
         self._rows = rows
 

@@ -26,6 +26,19 @@ class Inputs(NamedTuple):
     output: Indices | None = None
 
 
+class Observations(NamedTuple):
+    """Rows with one target each, without their features."""
+
+    y: Array
+    weight: Array
+    offset: Entrywise
+
+    def rows(self, kept: slice | np.ndarray) -> "Observations":
+        """Return these rows."""
+        offset = self.offset[kept] if isinstance(self.offset, np.ndarray) else self.offset
+        return Observations(self.y[kept], self.weight[kept], offset)
+
+
 class ScoredRows(NamedTuple):
     """Rows with known targets, and a model's scores for them."""
 

@@ -10,8 +10,8 @@ import numpy as np
 from convexlearn.arrays import Array, for_each
 from convexlearn.compiler.task import Task
 from convexlearn.evaluation.measures import outcomes_of
-from convexlearn.model.metrics import Outcomes
 from convexlearn.model.rank_metrics import ComparativeLikelihood, deviance_metrics
+from convexlearn.model.scoring import Observations
 
 
 class AddedLikelihood:
@@ -31,7 +31,7 @@ class AddedLikelihood:
         return deviance_metrics(added["deviance"], added["null_deviance"], saturated)
 
 
-def _all_outcomes(fold: Task) -> Outcomes:
+def _all_outcomes(fold: Task) -> Observations:
     """Return the training rows and then the held-out ones, with strata that are numbered alike."""
     train = fold.samples["train"]
     test = fold.samples["test"]
@@ -43,4 +43,4 @@ def _all_outcomes(fold: Task) -> Outcomes:
         # The strata are the last column. Those that training lacks come after the others.
         y[len(train.y) :, -1] = np.where(positions < 0, len(known) + test.y[:, -1], positions)
     offsets = [for_each(rows.offset, len(rows.y)) for rows in (train, test)]
-    return Outcomes(y, np.append(train.weight, test.weight), np.concatenate(offsets))
+    return Observations(y, np.append(train.weight, test.weight), np.concatenate(offsets))

@@ -18,9 +18,9 @@ from solvers_bench.methods.ours import AUTO
 from solvers_bench.problems import drawn
 from solvers_bench.problems.base import gaussian, heavy_tailed, make_spec, noisy_labels
 from solvers_bench.problems.catalogue import FULL, HELD_OUT, TWEEDIE
-from solvers_bench.problems.comparisons import COMPARISONS, RANKINGS
 from solvers_bench.problems.chains import chain_spec
 from solvers_bench.problems.cliffs import cliffs
+from solvers_bench.problems.comparisons import COMPARISONS, RANKINGS
 from solvers_bench.problems.evaluator import chain_accuracy, objective
 from solvers_bench.problems.frames import Frame, one_hot
 from solvers_bench.problems.generated import Correlated, Text

@@ -119,8 +119,9 @@ def test_each_point_of_a_path_is_the_fit_at_its_strength(case, terms):
         elif case != "hinge":
             curves = on_path.predict(table, times=[2, 5])
             assert curves == pytest.approx(alone.predict(table, times=[2, 5]), abs=2e-3)
-    if terms == "l1":
-        assert not path.coefs[0].any() and path.coefs[1].any()
+    if terms.startswith("l1") and case != "hinge":
+        penalised = path.coefs[:, 2:] if terms == "l1 on some" else path.coefs
+        assert not penalised[0].any() and penalised[1].any()
 
 
 def test_a_penalty_written_in_cvxpy():

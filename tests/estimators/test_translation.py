@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,9 @@ def _rows():
 
 
 ROWS = _rows()
+R_MODELS = "R's `glm` and its relatives"
+R_FOLDER = ROOT / "tests" / "r_models"
+OUTCOMES = pd.read_csv(R_FOLDER / "data.csv")
 TARGETS = {
     "Regression": FRAME.gaussian,
     "Several targets": FRAME[["gaussian", "second"]],
@@ -72,7 +76,8 @@ def assert_same(ours, theirs, tolerance=2e-4):
 
 
 def test_every_row_is_under_a_heading_that_is_tested():
-    assert {row[0] for row in ROWS} == {*TARGETS, "glmnet", "LIBSVM", "CRFsuite"}
+    others = {"glmnet", R_MODELS, "statsmodels", "glum", "LIBSVM", "CRFsuite"}
+    assert {row[0] for row in ROWS} == {*TARGETS, *others}
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +110,46 @@ def test_glmnet(heading, theirs, ours):
     model = cl.solve(spec, FRAME)
     found = np.vstack([np.atleast_1d(model.intercept), model.coef.reshape(X.shape[1], -1)])
     assert_same(found.T.ravel(), expected, 2e-5)
+
+
+@rows_under(R_MODELS)
+def test_r(heading, theirs, ours):
+    lines = (R_FOLDER / "coefficients.tsv").read_text(encoding="utf-8").splitlines()[1:]
+    expected = np.array(dict(line.split("\t") for line in lines)[theirs].split(), float)
+    table = pd.DataFrame(cl.solve(yaml.safe_load(f"{{{ours}}}"), OUTCOMES).table())
+    terms = table[table["kind"] != "reference"].sort_values("estimate")
+    assert np.append(terms["estimate"], terms["std_error"]) == pytest.approx(expected, abs=2e-6)
+
+
+def our_slopes(theirs, ours):
+    """Fit the first column that the call names, on the two features."""
+    target = re.search(r"\b(y|yes|count|amount|grade)\b", theirs)[0]
+    spec = spec_of(ours) | {"features": {"columns": ["x1", "x2"]}}
+    spec["outputs"] = spec.get("outputs", {}) | {"target": target}
+    return cl.solve(spec, OUTCOMES).coef
+
+
+def names_in_calls(**more):
+    columns = {name: OUTCOMES[name].to_numpy() for name in OUTCOMES}
+    features = OUTCOMES[["x1", "x2"]].to_numpy()
+    with_ones = np.column_stack([features, np.ones(len(features))])
+    return VALUES | columns | {"np": np, "X": features, "X1": with_ones} | more
+
+
+@rows_under("statsmodels")
+def test_statsmodels(heading, theirs, ours):
+    import statsmodels.api as sm
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    with warnings.catch_warnings(action="ignore"):
+        fit = eval(theirs, names_in_calls(sm=sm, F=sm.families, OrderedModel=OrderedModel))
+    assert_same(our_slopes(theirs, ours), fit.params[:2])
+
+
+@rows_under("glum")
+def test_glum(heading, theirs, ours):
+    tight = partial(pytest.importorskip("glum").GeneralizedLinearRegressor, gradient_tol=1e-9)
+    assert_same(our_slopes(theirs, ours), eval(theirs, names_in_calls(GLM=tight)).coef_)
 
 
 @rows_under("LIBSVM")

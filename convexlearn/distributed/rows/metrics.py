@@ -17,8 +17,9 @@ from convexlearn.evaluation.measures import outcomes_of
 from convexlearn.evaluation.sample_metrics import baseline_law, joined
 from convexlearn.families.structured.layouts import tags
 from convexlearn.model.likelihood_metrics import Baseline
-from convexlearn.model.metrics import MetricSums, Outcomes, defined, metric_sums
+from convexlearn.model.metrics import MetricSums, defined, metric_sums
 from convexlearn.model.null_model import deviance_of
+from convexlearn.model.scoring import Observations
 from convexlearn.model.state import ModelState
 
 if TYPE_CHECKING:
@@ -80,9 +81,9 @@ class _Partitions:
         return [np.concatenate(each) if np.ndim(each[0]) else each[0] for each in by_field]
 
     @property
-    def sample(self) -> Outcomes:
+    def sample(self) -> Observations:
         """Evenly spaced rows of every partition."""
-        return Outcomes(*self._spaced[:-1])
+        return Observations(*self._spaced[:-1])
 
     @property
     def sample_scores(self) -> Array:
@@ -136,7 +137,7 @@ def _sums(
     total_weight: float,
     thresholds: Array | None,
     has_deviance: bool,
-    histograms_of: Callable[[Outcomes, Array, Array | None], Array] | None,
+    histograms_of: Callable[[Observations, Array, Array | None], Array] | None,
 ) -> _Sums:
     loss = model.spec.loss
     outcomes = outcomes_of(rows)

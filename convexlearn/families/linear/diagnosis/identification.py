@@ -20,6 +20,8 @@ from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
 
 # Up to this many columns go straight to an orthogonal factorisation.
 _FEW = 64
+# Unless their rows make that take over this many operations.
+_QUICKLY_FACTORISED = 2e7
 # Among more penalised columns than this, a factorisation would cost more than the fit. Only those
 # that are multiples of each other are then looked for.
 _MOST_PENALISED = 200
@@ -117,7 +119,8 @@ def _dependent(operators: list[Operator], columns: Indices) -> Indices:
     if len(columns) * min(len(columns), n_rows) > LARGEST_FACTOR**2:
         # Too large to factorise; more columns than rows settles it all the same.
         return columns if len(columns) > n_rows else columns[:0]
-    is_dear = len(columns) > _FEW or (operators[0].has_codes and len(columns) > 1)
+    is_large = len(columns) > _FEW or n_rows * len(columns) ** 2 > _QUICKLY_FACTORISED
+    is_dear = is_large or (operators[0].has_codes and len(columns) > 1)
     narrowed = is_dear and not isinstance(operators[0], DistributedOperator)
     if isinstance(operators[0], Dense) and len(columns) > 2 * n_rows:
         # The Gram matrix would be larger than the data, and clear hardly any column.
@@ -164,14 +167,14 @@ def _on_columns(operators: list[Operator], columns: Indices) -> list[Explicit]:
 
 def _suspects(operators: list[Operator], columns: Indices) -> tuple[Indices, Array]:
     """Return the nearly dependent columns, and their Gram matrix with a unit diagonal."""
-    from scipy.linalg import lapack, solve_triangular
-
     if 2 * len(columns) > operators[0].shape[1] and operators[0].shape[1] <= LARGEST_FACTOR:
         matrix = gram(operators, [1.0] * len(operators))[np.ix_(columns, columns)]
     else:
         matrix = total(part.gram(1.0) for part in _on_columns(operators, columns))
     if is_healthy(matrix):
         return columns[:0], matrix[:0, :0]
+    from scipy.linalg import lapack, solve_triangular
+
     scale = 1 / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
     correlations = matrix * scale * scale[:, None]
     with blas_threads.one_thread():

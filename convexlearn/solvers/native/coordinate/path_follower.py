@@ -196,9 +196,10 @@ class PathFollower:
         """
         newton = self._newton
         value = penalty.value(x[None])
-        margin = min(
-            self._tightness * self._tolerance * newton.size / (2 * value + 1e-300), _MOST_MARGIN
-        )
+        if not value:
+            # This may be λ_max, at which a lower threshold would let a feature in.
+            return penalty, allowed
+        margin = min(self._tightness * self._tolerance * newton.size / (2 * value), _MOST_MARGIN)
         lowered = replace(
             penalty, l1=(1 - margin) * penalty.l1, weight=(1 - margin) * penalty.weight
         )
