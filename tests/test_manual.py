@@ -58,8 +58,10 @@ def assert_is_worth_showing(result):
     assert result.status == "optimal"
     for metrics in result.metrics.values():
         assert any(value is not None for value in metrics.values())
-        # A clipped fit is meant to miss its outliers.
-        assert metrics.get("r2", 1) > 0.05 or result.relaxation
+        # A clipped fit is meant to miss its outliers. Rare claims can be ranked, but not foretold.
+        is_ranked = (metrics.get("gini") or 0) > 0.15
+        assert metrics.get("r2", 1) > 0.05 or result.relaxation or is_ranked
+        assert (metrics.get("concordance") or 1) > 0.6
         assert metrics.get("accuracy", 1) > 0.7
 
 
