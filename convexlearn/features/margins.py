@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.expansions.base import Feature
 from convexlearn.expansions.univariate import Spline
 from convexlearn.features.columns import Columns
 from convexlearn.features.crossed import Crossed, Factor, encoder_of
@@ -32,6 +33,8 @@ class _Variable(NamedTuple):
 
     key: Hashable
     is_partition: bool
+    # A polynomial's x^2 is the number x twice, and so the same as the product x:x.
+    power: int = 1
 
 
 class _Margin(NamedTuple):
@@ -82,7 +85,10 @@ class SpannedMargins:
 
 def _margin(variables: Sequence[_Variable], axes: Sequence[int]) -> _Margin:
     """Return the margin of all the numbers among the variables, and the partitions at `axes`."""
-    powers = Counter(each.key for each in variables if not each.is_partition)
+    powers = Counter[Hashable]()
+    for each in variables:
+        if not each.is_partition:
+            powers[each.key] += each.power
     return _Margin(frozenset(powers.items()), frozenset(variables[k].key for k in axes))
 
 
@@ -111,6 +117,8 @@ def _variables(part: Factor) -> list[_Variable]:
         column = feature.sources[0]
         if feature.is_level and column in encoder.levels:
             variables.append(_Variable((column, encoder.bands.get(column)), True))
+        elif steps and is_known_by_name and (power := _power_of(feature, encoder)):
+            variables.append(_Variable(encoder.number_name(column), False, power))
         elif feature.is_level or is_known_by_name:
             variables.append(_Variable(feature.name, False))
         elif len(steps) == 1 and steps[0].is_bspline:
@@ -121,6 +129,13 @@ def _variables(part: Factor) -> list[_Variable]:
             counts[inputs] += 1
             variables.append(_Variable((inputs, recipe, counts[inputs]), False))
     return variables
+
+
+def _power_of(feature: Feature, encoder: Columns) -> int | None:
+    """Return the k of a polynomial's feature x^k, or None if it is no power of one column."""
+    base, _, exponent = feature.name.rpartition("^")
+    is_power = base == encoder.number_name(feature.sources[0]) and exponent.isdecimal()
+    return int(exponent) if is_power else None
 
 
 def _references(factor: Factor) -> Mask:

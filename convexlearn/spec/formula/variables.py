@@ -57,6 +57,8 @@ def variable_in(node: Node) -> Variable:
     """Return the variable that a name or a call stands for."""
     if node.kind != "call" or node.text == "Q":
         return Variable.of(column_in(node))
+    if node.text in ("offset", "strata"):
+        raise node.fault(f"{node.text}() stands alone, in no product. Add it to the other terms.")
     if node.text not in _FUNCTIONS:
         advice = _REFUSED.get(node.text) or f"{suggest(node.text, _SUGGESTED)} {_NOT_COMPUTED}"
         raise node.fault(f"a formula has no function {node.text!r:.40}. {advice}")
@@ -185,6 +187,6 @@ _REFUSED = {
         ("scale", "center"),
         "Use standardize(x), which scales x for the regularizers and reports its own units.",
     ),
-    **dict.fromkeys(("offset", "strata"), "It stands alone here: add it to the other terms."),
+    "cluster": "For errors by group, write `uncertainty: {type: standard_errors, group: COLUMN}`.",
     "Surv": "It goes before the `~`.",
 }
