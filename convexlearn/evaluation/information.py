@@ -87,7 +87,9 @@ def classical_errors(
         thresholds,
         _notes(task, likelihood),
     )
-    return ClassicalErrors(coef.copy(), deferred(information.covariance))
+    return ClassicalErrors(
+        coef.copy(), np.array(record.intercept), deferred(information.covariance)
+    )
 
 
 def _is_affordable(task: ExplicitTask) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.data import Label, Table, as_table
-from convexlearn.errors import SpecError, listing, suggest
+from convexlearn.errors import DataError, SpecError, listing, suggest
 from convexlearn.families.linear.predictor import LinearPredictor
 from convexlearn.features.crossed import encoder_of
 from convexlearn.fitted.coefficient_figures import classical_covariance, how_to_get_errors
@@ -166,7 +166,11 @@ def _axis_of(probe: Probe, column: str, ranges: ColumnRanges | None, at: Any, po
         )
     known = None if ranges is None else ranges.of(column)
     if given is not None:
-        values = present_numbers(probe.model.features, given, column)
+        try:
+            values = present_numbers(probe.model.features, given, column)
+        except DataError:
+            kind = "dates" if column in probe.dates else "finite numbers"
+            raise SpecError(f"`at` takes {kind} for {column!r}, not {at!r:.80}.") from None
         if np.isnan(values).any():
             raise SpecError("`at` has a missing value. Remove it.")
     elif known is None:

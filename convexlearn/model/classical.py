@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Entrywise
 from convexlearn.components.values import Positive
 from convexlearn.model.deferred import ReadOnDemand
 from convexlearn.model.packing import checked
@@ -46,14 +46,16 @@ def identified_std(changes: Array, flat_changes: Array) -> Array:
 class ClassicalErrors(ReadOnDemand):
     """The covariance of a fit, which may be `deferred`."""
 
-    # A copy of the coefficients that it is for. It says nothing of edited ones.
+    # Copies of the coefficients and the intercept that it is for. It says nothing of edited ones.
     coef: Array
+    intercept: Array
     # None where too few residuals are left to estimate the dispersion.
     covariance: Covariance | None
 
-    def at(self, coef: Array) -> Covariance | None:
-        """Return the covariance, if these are the coefficients that were fitted."""
-        return self.covariance if np.array_equal(coef, self.coef) else None
+    def at(self, coef: Array, intercept: Entrywise) -> Covariance | None:
+        """Return the covariance, if these are the coefficients and intercept that were fitted."""
+        is_fitted = np.array_equal(coef, self.coef) and np.array_equal(intercept, self.intercept)
+        return self.covariance if is_fitted else None
 
 
 def covariance_from(state: dict[str, Any], width: int, n_outputs: int) -> Covariance:

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.data import Label, Table
+from convexlearn.data.bands import Bands
 from convexlearn.features.columns import Columns
 from convexlearn.features.crossed import Crossed, encoder_of
 from convexlearn.features.fitted import FeaturePart, Features
@@ -36,11 +37,22 @@ class ColumnRanges(NamedTuple):
 
 
 def categories_of(features: Features) -> dict[str, list[Label]]:
-    """Return the levels of each column that no part reads as a number."""
+    """Return the levels of each column whose every value is one of them.
+
+    A column that is cut into bands stays a number if another part reads it so, or cuts elsewhere.
+    """
     factors = (part.factors if isinstance(part, Crossed) else [part] for part in features.parts)
     encoders = [encoder_of(factor) for each in factors for factor in each]
-    numbers = {column for each in encoders for column in each.columns if column not in each.levels}
-    return {c: levels for each in encoders for c, levels in each.levels.items() if c not in numbers}
+    # A reading is the column's bands, or None for the number itself.
+    readings: dict[str, set[Bands | None]] = {}
+    banded: dict[str, list[Label]] = {}
+    categories: dict[str, list[Label]] = {}
+    for encoder in encoders:
+        for column in encoder.columns:
+            readings.setdefault(column, set()).add(encoder.bands.get(column))
+        for column, levels in encoder.levels.items():
+            (banded if column in encoder.bands else categories)[column] = levels
+    return {c: levels for c, levels in banded.items() if len(readings[c]) == 1} | categories
 
 
 def present_numbers(features: Features, table: Table, column: str) -> Array:

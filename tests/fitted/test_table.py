@@ -186,6 +186,17 @@ def test_errors_survive_saving_and_not_editing(tmp_path):
     assert "std_error" not in model.table() | cl.load(tmp_path / "model.zip").table()
 
 
+def test_an_edited_intercept_has_no_errors():
+    model = fit("poisson", "count")
+    assert "p_value" in model.table()
+    model.intercept += 1
+    assert "p_value" not in model.table()
+    model = cl.solve({"loss": "softmax"}, sample()[["x", "z"]], sample()["kind"])
+    assert "p_value" in model.table()
+    model.intercept[0] += 1
+    assert "p_value" not in model.table()
+
+
 def test_default_errors_keep_no_data_and_change_no_prediction(run, tmp_path):
     X = sample()[["x", "z"]].to_numpy(copy=True)
     model = cl.solve({"loss": "poisson"}, X, sample()["count"].to_numpy())
@@ -323,6 +334,22 @@ def test_the_curve_of_a_kernel_is_its_score_with_the_posteriors_band():
         model.table()
 
 
+@pytest.mark.parametrize(
+    ("terms", "column", "expected"),
+    [
+        ("C(weight) + weight:z", "weight", [1, 2, 3]),
+        ("bins(x, c(2, 4)) + bins(x, c(3)):z", "x", None),
+    ],
+)
+def test_the_curve_of_a_column_that_is_read_in_two_ways_follows_the_scores(terms, column, expected):
+    model = cl.solve({"formula": f"real ~ {terms}", "loss": "squared"}, sample())
+    curves = frame(model.curve(column, points=7))
+    values = expected or np.linspace(sample()[column].min(), sample()[column].max(), 7)
+    for _, curve in curves.groupby("z"):
+        assert curve[column].tolist() == pytest.approx(values)
+        assert np.diff(curve["estimate"]) == pytest.approx(np.diff(model.predict(curve)))
+
+
 def test_a_curve_of_dates_takes_and_gives_dates():
     data = sample().assign(day=pd.date_range("2024-01-01", periods=150))
     model = fit(features=["day"], data=data)
@@ -340,7 +367,7 @@ def test_a_curve_of_dates_takes_and_gives_dates():
         ("x", {"level": 95}, "`level`"),
         ("x", {"at": [1, np.nan]}, "missing"),
         ("x", {"at": []}, "`at`"),
-        ("x", {"at": ["one"]}, "'one'"),
+        ("x", {"at": ["one"]}, "`at` takes finite numbers for 'x'.*'one'"),
     ],
     ids=range(7),
 )

@@ -222,7 +222,7 @@ class LinearPredictor(FeaturePredictor):
 
     def covariance(self) -> Covariance | None:
         """Return the classical covariance, if the fit kept one and nothing has been edited."""
-        return None if self.errors is None else self.errors.at(self.coef)
+        return None if self.errors is None else self.errors.at(self.coef, self.intercept)
 
     def dense_coef(self) -> Array:
         return self.coef
@@ -267,7 +267,8 @@ class LinearPredictor(FeaturePredictor):
             n_thresholds = len(schema.levels) - 1 if saved.spec.loss.type == "ordinal" else 0
             width = schema.n_outputs + coef.size + n_thresholds
             covariance = covariance_from(saved.section("covariance"), width, schema.n_outputs)
-            predictor = replace(predictor, errors=ClassicalErrors(coef.copy(), covariance))
+            errors = ClassicalErrors(coef.copy(), np.array(predictor.intercept), covariance)
+            predictor = replace(predictor, errors=errors)
         if "ranges" in saved.header:
             predictor = replace(predictor, ranges=ranges_from(saved.section("ranges")))
         return predictor
