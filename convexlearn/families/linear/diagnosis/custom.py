@@ -14,7 +14,9 @@ from convexlearn.certificate.gap import Certificate
 from convexlearn.certificate.violation import LARGEST_VIOLATION, violation
 from convexlearn.compiler.family import ExplicitTask
 from convexlearn.errors import InfeasibleError, UnboundedError, dotted, listing
-from convexlearn.features.operators import Dense
+from convexlearn.families.linear.diagnosis.separation import gains_of
+from convexlearn.features.operators import Dense, Sparse
+from convexlearn.functions.comparative.base import Comparative, centred
 from convexlearn.functions.cones import into_dual_cone
 from convexlearn.functions.conic import Cone
 from convexlearn.functions.cvxpy_function import CvxpyFunction
@@ -28,6 +30,11 @@ from convexlearn.solvers.conic.clarabel import Clarabel
 
 # What a ray may miss its equations and cones by, beside the numbers that are added up in them.
 _SLACK = 1e-7
+# The best direction is taken to be zero if it moves no score by this much.
+_NO_CHANGE = 1e-3
+# The search for a direction that misorders no pair of rows: what a round adds, and its limit.
+_PAIRS_PER_COLUMN = 10
+_MOST_ROUNDS = 50
 
 
 def check_program(task: ExplicitTask, budget: Budget) -> None:
@@ -64,6 +71,8 @@ def check_minimiser(task: ExplicitTask, best: Certificate, budget: Budget) -> bo
         raise _no_minimiser_error(task, w)
     if problem.loss.attains_minimum or not any(map(_is_custom, problem.penalties)):
         return True
+    if problem.loss.compares_rows:
+        return _check_pairs(task, budget)
     sides = [1.0 * free_side(block) for block in problem.blocks]
     if not any(side.any() for side in sides):
         return True
@@ -79,10 +88,45 @@ def check_minimiser(task: ExplicitTask, best: Certificate, budget: Budget) -> bo
     if answer.x is None or not np.isfinite(answer.x).all():
         return False
     direction = answer.x[: problem.width]
-    if max(np.abs(block.operator.apply(direction)).max() for block in problem.blocks) < 1e-3:
+    if max(np.abs(block.operator.apply(direction)).max() for block in problem.blocks) < _NO_CHANGE:
         return True
     if _recedes(program, answer.x) and program.q @ answer.x <= _SLACK:
         raise _no_minimiser_error(task, direction)
+    return False
+
+
+def _check_pairs(task: ExplicitTask, budget: Budget) -> bool:
+    """Do as `check_minimiser` for a loss that compares rows, whose pairs must stay in order.
+
+    They are too many to list, so each round adds some that the last direction misorders.
+    """
+    problem = task.problem
+    (block,) = problem.blocks
+    loss, design = block.function, block.operator
+    assert isinstance(loss, Comparative)
+    gain = gains_of(block)
+    in_order = Piecewise(Piece(lower=0.0, sign=-1.0))
+    pairs = [Term(in_order, Dense(np.zeros((1, problem.width))))]
+    while not budget.spent:
+        program = lower(replace(problem, blocks=tuple(pairs)))
+        answer = _run(_directions(program, gain), budget)
+        if answer.x is None or not np.isfinite(answer.x).all():
+            break
+        direction = answer.x[: problem.width]
+        change = centred(design.apply(direction), loss.components)
+        if np.abs(change).max() < _NO_CHANGE:
+            return True
+        higher, lagged = loss.misordered(change)
+        lags = change[lagged] - change[higher]
+        worst = np.argsort(-lags)[: min(np.sum(lags > _SLACK), _PAIRS_PER_COLUMN * problem.width)]
+        if not len(worst):
+            if _recedes(program, answer.x) and program.q @ answer.x <= _SLACK:
+                raise _no_minimiser_error(task, direction)
+            break
+        if len(pairs) > _MOST_ROUNDS:
+            break
+        rows = design.rows(higher[worst]).to_sparse() - design.rows(lagged[worst]).to_sparse()
+        pairs.append(Term(in_order, Sparse(rows)))
     return False
 
 

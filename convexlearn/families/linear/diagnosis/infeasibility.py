@@ -65,6 +65,7 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
     blocks = (Term(Piecewise(Piece(-1.0, 1.0)), Dense(np.zeros((1, problem.width)))),)
     elastic = replace(
         problem,
+        constant=0.0,
         output_scales=None,
         blocks=tuple(softened(problem, b) for b in problem.blocks) if "loss" in origins else blocks,
         penalties=tuple(softened(problem, t) for t in problem.penalties if t.origin in origins),

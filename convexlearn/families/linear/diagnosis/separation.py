@@ -82,7 +82,7 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
     terms = problem.terms
     n_blocks = len(problem.blocks)
     most = _rows_in_a_round(problem, len(columns)) // n_blocks + 1
-    gains = each_summed(_gains, problem.blocks)
+    gains = each_summed(gains_of, problem.blocks)
     gain = total(gains)[columns] / problem.n_rows
     cost = np.where(is_intercept[columns], 1e-3, 1.0)
     included = [np.arange(0) for _ in problem.blocks]
@@ -124,7 +124,7 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
     raise _Undecided
 
 
-def _gains(block: Term) -> Array:
+def gains_of(block: Term) -> Array:
     """Return a vector whose product with a free direction is positive if that lowers the loss."""
     if not block.function.compares_rows:
         return block.operator.adjoint(1.0 * free_side(block))
