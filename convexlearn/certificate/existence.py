@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.dual import ROUNDING
-from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse
+from convexlearn.features.operators import Dense, Operator, Selection, Sparse
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.problem import spectrum
 from convexlearn.problem.constraint_rows import implied_box, linear_constraints
@@ -62,7 +62,12 @@ def surely_attained(problem: Problem, duals: list[Array], w: Array | None = None
         return True
     columns = movable_columns(problem)
     if problem.loss.compares_rows:
-        return not len(columns) or (w is not None and _is_curved_enough(problem, duals, w, columns))
+        from convexlearn.certificate.curved_enough import is_curved_enough
+
+        if not len(columns) or w is None:
+            return not len(columns)
+        sides = list(map(free_side, problem.penalties))
+        return is_curved_enough(problem, duals[1:], sides, w, columns)
     if len(columns) == 0 or not any(summed(_has_free_side, b, add=max) for b in problem.blocks):
         return True
     if (merged := _with_chains_merged(problem, duals, columns)) is not None:
@@ -100,27 +105,6 @@ def surely_attained(problem: Problem, duals: list[Array], w: Array | None = None
     ):
         return True
     return _is_definite(operators, weights, columns, noise)
-
-
-def _is_curved_enough(problem: Problem, duals: list[Array], w: Array, columns: Indices) -> bool:
-    """Return whether the curvature at w of a loss that compares rows rules a free direction out.
-
-    Its slope is a weighted sum over pairs of rows, none of which such a direction d puts in the
-    wrong order. So its curvature along d is at most its slope there times the range of Ad.
-    """
-    from convexlearn.problem.hessian import gram_of
-
-    (block,) = problem.blocks
-    assert isinstance(block.operator, Explicit)
-    if len(columns) > min(LARGEST_FACTOR, problem.n_rows):
-        return False
-    local = block.function.local(block.at(w))
-    duals = [local.slope, *duals[1:]]
-    left_over = np.abs(problem.adjoint(duals))[columns]
-    noise = np.linalg.norm(left_over + ROUNDING * problem.summands(duals, columns))
-    movable = block.operator.on_columns(columns)
-    largest_range = 2 * movable.row_norms.max()
-    return _stands_clear(gram_of(movable, local.curvature()), np.sqrt(largest_range * noise) / 3)
 
 
 def _with_chains_merged(

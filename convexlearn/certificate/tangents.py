@@ -31,6 +31,8 @@ _NEGLIGIBLE = 2e-7
 # The fraction of the objective that the penalties' duals may give up for room to move.
 _FRACTION = 1e-9
 _ACCURACY = 1e-7
+# A dual that one step shrinks to this fraction is on its way to zero.
+_CANCELLED = 1e-3
 # The search for the scores that have a solver's slope: its limits, and its relative accuracy.
 _MOST_MATCHING_STEPS = 25
 _MOST_PRODUCTS = 200
@@ -106,8 +108,19 @@ class PointOfTangency:
                 break
             self.move_by(-problem.blocks[0].operator.apply(step))
             moves = zip(problem.penalties, of_penalties, weights, strict=True)
-            of_penalties = [t.function.clip(a - d * t.operator.apply(step)) for t, a, d in moves]
+            of_penalties = [
+                t.function.clip(_less(a, d * t.operator.apply(step))) for t, a, d in moves
+            ]
         return None
+
+
+def _less(duals: Array, change: Array) -> Array:
+    """Return the duals less the change, and exactly zero where the two all but cancel.
+
+    On a column that the loss cannot see, nothing else would cancel the remainder.
+    """
+    rest = duals - change
+    return np.where(np.abs(rest) <= _CANCELLED * np.abs(duals), 0.0, rest)
 
 
 def _with_slope(smooth: SmoothedHingeOnPairs, z: Array, slope: Array) -> Array:
