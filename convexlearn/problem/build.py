@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, for_each
-from convexlearn.coded_matrix import CodedMatrix
+from convexlearn.coded_matrix import Block, CodedMatrix
 from convexlearn.features.coordinates import CellCoordinates, Coordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned, shrunk_in_place
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
@@ -22,6 +22,9 @@ from convexlearn.problem.balance import initial_scale
 from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.problem.scale import best_constant_loss, sizes
 from convexlearn.problem.terms import OutputScales, Problem, Term
+
+# A sparse column with more than this share of nonzeros loses little by being centred.
+_FULL = 0.5
 
 
 class LossTerms(NamedTuple):
@@ -83,7 +86,10 @@ def loss_terms(
 
 
 def comparative_terms(
-    function: Comparative, matrix: Array | SparseMatrix, offset: Entrywise, may_centre: bool
+    function: Comparative,
+    matrix: Array | SparseMatrix | CodedMatrix,
+    offset: Entrywise,
+    may_centre: bool,
 ) -> LossTerms:
     """Return a loss that compares rows, in one block.
 
@@ -92,15 +98,37 @@ def comparative_terms(
     """
     n, p = matrix.shape
     sizes = np.zeros(p)
-    if may_centre and isinstance(matrix, np.ndarray):
-        sizes = np.abs(matrix[:: max(n // 16, 1)]).mean(axis=0)
+    if may_centre:
         with np.errstate(over="ignore", invalid="ignore"):
-            matrix = centred(matrix, function.components)
+            matrix, sizes = _centred_where_dense(matrix, function.components)
     (operator,), coordinates = conditioned(matrix, [slice(0, n)], False, 0.0)
     operator.centres = sizes / coordinates.scale
     term = Term(function, operator, np.zeros(n) + offset, size=1.0)
     at_zero = function.value(np.zeros(n) + offset)
     return LossTerms((term,), coordinates, 1.0, 0.0, lambda: at_zero or None)
+
+
+def _centred_where_dense(matrix: Any, components: Indices) -> tuple[Any, Array]:
+    """Return a matrix of any kind with its dense columns centred, and the sizes that those had."""
+    n, p = matrix.shape
+    if isinstance(matrix, np.ndarray):
+        return centred(matrix, components), np.abs(matrix[:: max(n // 16, 1)]).mean(axis=0)
+    sizes = np.zeros(p)
+    if isinstance(matrix, CodedMatrix):
+        blocks = {}
+        for name, (values, columns) in zip(("numbers", "sparse"), matrix.blocks, strict=False):
+            values, sizes[columns] = _centred_where_dense(values, components)
+            blocks[name] = Block(values, columns)
+        return replace(matrix, numbers=blocks["numbers"], sparse=blocks.get("sparse")), sizes
+    from scipy import sparse
+
+    is_full = (matrix != 0).sum(axis=0) > _FULL * n
+    if not is_full.any():
+        return matrix, sizes
+    full, others = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+    values, sizes[full] = _centred_where_dense(matrix[:, full].toarray(), components)
+    joined = sparse.hstack([sparse.csc_array(values), matrix[:, others]], format="csc")
+    return joined[:, np.argsort(np.append(full, others))].asformat(matrix.format), sizes
 
 
 def assemble(

@@ -46,6 +46,8 @@ _NEXT_MISMATCH = 0.005
 _FURTHEST_DUALS = 1e-3
 # A smaller mismatch is rounding, and says nothing of the model's age.
 _ROUNDING = 1e-24
+# A Hessian that couples the rows is applied to about this many columns in the time of a step.
+_COLUMNS_PER_STEP = 10
 
 
 def _empty_working_set(problem: Problem, penalty: Groupwise) -> WorkingColumns:
@@ -89,6 +91,7 @@ class ProximalNewton:
         is_by_row = not (self.outputs or self._compares_rows)
         self.has_model_duals = is_by_row and not self.models.has_fixed_curvature
         self._damping = _LEAST_DAMPING
+        self._steps_on_diagonal = 0
         # What the latest model's duals add to the relative gap, by differing from the slopes.
         self._mismatch = math.inf
 
@@ -99,6 +102,7 @@ class ProximalNewton:
     def move_to(self, W: Array, z: list[Array] | None = None) -> None:
         """Go to the point W, which has a row for each output, and whose scores may be known."""
         self.W = W
+        self._steps_on_diagonal = 0
         if z is None and not W.any():
             z = [np.zeros(block.operator.shape[0]) + block.shift for block in self.problem.blocks]
         self._set_scores(z or parallel.each(lambda block: block.at(W.ravel()), self.problem.blocks))
@@ -216,6 +220,8 @@ class ProximalNewton:
                     # With no duals from the model, only the violations show the Gram matrix's age.
                     self.models.age_gram(worst / max(earlier, 1.0), math.inf)
                     gram = self.gram()
+                if self._compares_rows and gram is None:
+                    self._count_step_on_diagonal()
                 if not is_exact and not (count and _NEXT_MISMATCH * self._mismatch <= excess):
                     looseness = max(_FORCING * worst, 0.5)
             model = penalty, looseness * allowed, X, Slopes(slopes, gradient, on_free)
@@ -241,6 +247,16 @@ class ProximalNewton:
             if self.has_converged or self.work.is_spent:
                 break
         self.W[:, columns.features] = columns.outward(X)
+
+    def _count_step_on_diagonal(self) -> None:
+        """Turn to a Gram matrix once steps without one have cost as much as it would.
+
+        Those see only the diagonal of a loss that compares rows. So they crawl along a combination
+        of columns that is nearly constant, such as the sum of a category's levels.
+        """
+        self._steps_on_diagonal += 1
+        if self._steps_on_diagonal > _MOST_STEPS + len(self.columns.features) / _COLUMNS_PER_STEP:
+            self.models.have_sweeps_stalled = True
 
     def try_point(self, penalty: Groupwise, W: Array) -> None:
         """Move to W, which is zero where no step could move it, if that lowers the objective."""
