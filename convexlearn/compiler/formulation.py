@@ -85,6 +85,17 @@ def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
     ]
 
 
+def _refuse_calibration(spec: Spec) -> None:
+    """Refuse to hold the scores of a loss that compares rows to the targets."""
+    for index, constraint in enumerate(spec.constraints):
+        if isinstance(constraint, OnScores) and constraint.against_target:
+            message = (
+                f"The scores of the {spec.loss.type} loss only compare rows, and do not estimate "
+                "the target, so they cannot be calibrated. Remove this, or use `covariance`."
+            )
+            raise error_in(spec, message, "constraints", index)
+
+
 def _loss_terms(
     spec: Spec, schema: OutputSchema, rows: EncodedRows, weight: Array, whole: bool = False
 ) -> LossTerms:
@@ -93,6 +104,7 @@ def _loss_terms(
     matrix, task = rows.inputs
     y = rows.y
     if isinstance(loss, ComparativeLoss):
+        _refuse_calibration(spec)
         function = loss.scaled_function(y, rows.weight, float(weight[0] / rows.weight[0]))
         # A constraint on the scores reads them from the design, so that must be left as it is.
         may_centre = not any(isinstance(each, OnScores) for each in spec.constraints)
