@@ -34,7 +34,6 @@ class Smoothing(ProblemSolver):
 
     name = "smoothing"
     rationale = "the pairs are too many to write out, and a smoothed hinge needs only sorted scores"
-    needs_polish = False
 
     def __init__(
         self, routes_for: Callable[[Problem], list[ProblemSolver]] = _any_smooth_route
