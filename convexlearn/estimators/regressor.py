@@ -1,12 +1,16 @@
 """A spec with real targets as a scikit-learn regressor."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
+from convexlearn import api
 from convexlearn.estimators.base import ConvexEstimator, with_keys
+from convexlearn.estimators.inputs import column_of, targets_of
 from convexlearn.fitted.model import Model
 from convexlearn.spec.spec import Spec, error_in
 
@@ -41,7 +45,14 @@ class ConvexRegressor(RegressorMixin, ConvexEstimator):
         return self._call_model(Model.predict, X, offset, None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """Return R², as the mean over the outputs. Each of several quantiles is an output."""
+        """Return R², as the mean over the outputs. Each of several quantiles is an output.
+
+        Under a loss that compares rows the scores do not estimate y, so it is their concordance.
+        """
+        check_is_fitted(self)
+        if self.model_.spec.loss.compares_rows:
+            evaluate = partial(api.evaluate, y=targets_of(y, self), weight=column_of(sample_weight))
+            return float(self._call_model(evaluate, X, offset, None).metrics["concordance"])
         predicted = self.predict(X, offset=offset)
         if variants := self.model_.spec.loss.variants():
             y = np.repeat(np.asarray(y).reshape(len(y), -1), len(variants), axis=1)

@@ -103,3 +103,18 @@ def test_a_lasso_on_all_the_levels_of_a_category_does_not_crawl(monkeypatch):
     spec["solve"] = {"tolerance": 1e-8}
     assert cl.solve(spec, with_many_levels(15000, 300)).result.status == "optimal"
     assert len(steps) < 120
+
+
+def test_coefficients_that_the_hinge_fuses_are_exactly_equal():
+    regularizer = {"type": "total_variation", "strength": 8000.0}
+    model = cl.solve(spec_of("hinge", 20, regularizer=regularizer), sample(1, n=2000, p=20)[1])
+    steps = np.abs(np.diff(model.coef))
+    assert (steps == 0).any() and np.all((steps == 0) | (steps > 1e-6))
+
+
+@pytest.mark.parametrize("loss", ["cox", "ordinal", "pairwise"])
+def test_the_regressor_is_scored_by_concordance(loss):
+    y = np.column_stack([TABLE["time"], TABLE["event"]]) if loss == "cox" else TABLE["level"]
+    regressor = cl.ConvexRegressor({"loss": loss}).fit(X, y)
+    concordance = regressor.result_.metrics["train"]["concordance"]
+    assert regressor.score(X, y) == pytest.approx(concordance) and concordance > 0.6
