@@ -50,6 +50,8 @@ _MOST_ROWS = 1000
 # In floating-point operations of a matrix product: a call's overhead, and a visit to one number.
 _CALL = 1e6
 _VISIT = 40.0
+# The same for one entry of the design, when the curvature of a loss that compares rows acts on it.
+_COMPARED_ENTRY = 200.0
 # The same for a pair of a row's entries, in the Gram matrix of a design with codes.
 _CODED_PAIR = 6.0
 # While the curvature has moved by less than this fraction, an old factor needs a product or two to
@@ -172,7 +174,8 @@ class NewtonSystems:
         for term, curvature in zip(problem.terms, curvatures, strict=True):
             if not isinstance(curvature, Diagonal | AmongChoices):
                 size = term.operator.shape[0] * width
-                cost += 20 * _VISIT * size if size <= _MOST_DENSIFIED else np.inf
+                per_entry = _COMPARED_ENTRY if term.function.compares_rows else 20 * _VISIT
+                cost += per_entry * size if size <= _MOST_DENSIFIED else np.inf
         return cost / product if width <= LARGEST_FACTOR else np.inf
 
     def _factorised(self, curvatures: Sequence[Curvature], ridge: float) -> Solve:

@@ -20,10 +20,32 @@ from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.curvature import General, Local
 
 _MOST_STEPS = 300
-# After a Newton step this short, the next would be lost in rounding.
+# Over a Newton step this short, the slopes are linear up to rounding.
 _LAST_STEP = 1e-8
+# Scores this near to the latest ones have their thresholds foreseen from those.
+_NEAR = 2.0
+# With at most this many thresholds, their derivatives with the scores are held densely.
+_MOST_DENSE = 12
 # The loss is nearly quadratic within this distance, so no such step needs to be checked.
 _SAFE_STEP = 0.05
+
+
+class _Tridiagonal(NamedTuple):
+    """A symmetric positive definite matrix with one diagonal to each side of the main one."""
+
+    diagonal: Array
+    beside: Array
+
+    def solve(self, right: Array) -> Array:
+        """Return the inverse times a vector or a matrix."""
+        from scipy.linalg.lapack import dptsv
+
+        if len(self.diagonal) == 1:
+            return right / self.diagonal[0]
+        *_, solution, failure = dptsv(self.diagonal, self.beside, right)
+        if failure:
+            raise np.linalg.LinAlgError("The Hessian in the thresholds is not definite")
+        return np.asarray(solution)
 
 
 class _Expansion(NamedTuple):
@@ -34,9 +56,9 @@ class _Expansion(NamedTuple):
     # For each side, its derivatives in the threshold.
     slopes: Array
     curvatures: Array
-    # The derivatives in the thresholds. The Hessian is its superdiagonal above its diagonal.
+    # The derivatives in the thresholds.
     gradient: Array
-    hessian: Array
+    hessian: _Tridiagonal
 
 
 class CumulativeLogit(Comparative):
@@ -57,48 +79,74 @@ class CumulativeLogit(Comparative):
         self._threshold_of = np.append(levels[below], levels[above] - 1)
         self._signs = np.repeat([-1.0, 1.0], [len(below), len(above)])
         self._side_weights = weight[self._rows]
-        # The latest thresholds less the mean score, from which the next search starts.
-        self._latest = np.log(np.cumsum(self._totals)[:-1] / np.cumsum(self._totals[::-1])[-2::-1])
-        self._at_zero = self._latest
+        cumulative = np.cumsum(self._totals)[:-1]
+        self._at_zero = np.log(cumulative / np.cumsum(self._totals[::-1])[-2::-1])
+        # The latest scores whose thresholds were found. Solvers often ask at or near them again.
+        self._latest: tuple[Array, _Expansion] | None = None
 
     def _expansion(self, z: Array, thresholds: Array) -> _Expansion:
-        gaps = np.diff(thresholds)
-        inner_totals = self._totals[1:-1]
-        t = self._signs * (thresholds[self._threshold_of] - z[self._rows])
+        t = thresholds.take(self._threshold_of)
+        t -= z.take(self._rows)
+        t *= self._signs
         odds = np.exp(-np.abs(t))
-        value = self._side_weights @ (np.maximum(t, 0.0) + np.log1p(odds))
-        value -= inner_totals @ np.log(-np.expm1(-gaps))
+        value = self._side_weights @ np.maximum(t, 0.0) + self._side_weights @ np.log1p(odds)
         larger = 1 / (1 + odds)
-        slopes = self._signs * self._side_weights * larger * np.where(t > 0, 1.0, odds)
-        curvatures = self._side_weights * odds * larger**2
-        with np.errstate(over="ignore"):
-            rates = 1 / np.expm1(gaps)
-        gradient = sums_by(self._threshold_of, slopes)
-        gradient += np.diff(inner_totals * rates, prepend=0.0, append=0.0)
-        between = np.concatenate([[0.0], inner_totals * rates * (1 + rates), [0.0]])
+        weighted = self._side_weights * larger
+        slopes = self._signs * weighted * np.maximum(odds, t > 0)
+        curvatures = weighted * odds * larger
+        # The terms in the gaps between thresholds have a zero at each end.
+        gaps = thresholds[1:] - thresholds[:-1]
+        inner_totals = self._totals[1:-1]
+        shares = -np.expm1(-gaps)
+        value -= inner_totals @ np.log(shares)
+        pushes, between = np.zeros((2, len(thresholds) + 1))
+        pushes[1:-1] = inner_totals * np.exp(-gaps) / shares
+        between[1:-1] = pushes[1:-1] / shares
+        gradient = sums_by(self._threshold_of, slopes) + (pushes[1:] - pushes[:-1])
         diagonal = sums_by(self._threshold_of, curvatures) + between[:-1] + between[1:]
         # The floor keeps a step finite where every row is far from a threshold.
         diagonal = np.maximum(diagonal * (1 + 1e-15), 1e-6 * np.abs(gradient) + 1e-300)
-        hessian = np.array([-between[:-1], diagonal])
+        hessian = _Tridiagonal(diagonal, -between[1:-1])
         return _Expansion(thresholds, float(value), slopes, curvatures, gradient, hessian)
+
+    def _first_guess(self, z: Array) -> Array:
+        """Return thresholds that are near the best, from the latest ones if those may be."""
+        if self._latest is not None:
+            latest, point = self._latest
+            change = z - latest
+            if np.abs(change).max() <= _NEAR:
+                pulls = sums_by(self._threshold_of, point.curvatures * change.take(self._rows))
+                thresholds = point.thresholds + point.hessian.solve(pulls)
+                if np.all(thresholds[1:] > thresholds[:-1]):
+                    return thresholds
+        # The scores add their variance to that of the logistic noise, which is π²/3.
+        shares = self._weight / self._totals.sum()
+        mean = float(shares @ z)
+        return mean + self._at_zero * np.sqrt(1 + 3 * (shares @ (z - mean) ** 2) / np.pi**2)
 
     def _minimised(self, z: Array) -> _Expansion:
         """Return the expansion at the best thresholds for these scores, which are finite."""
-        mean = float(self._weight @ z / self._totals.sum())
-        point = self._expansion(z, self._latest + mean)
+        if self._latest is not None and np.array_equal(z, self._latest[0]):
+            return self._latest[1]
+        point = self._expansion(z, self._first_guess(z))
         for _ in range(_MOST_STEPS):
-            step = -_solved(point.hessian, point.gradient)
-            gaps = np.minimum(np.diff(point.thresholds), 1.0)
-            length = max(np.abs(step).max(), np.abs(np.diff(step) / gaps).max(initial=0.0))
+            step = -point.hessian.solve(point.gradient)
+            gaps = np.minimum(point.thresholds[1:] - point.thresholds[:-1], 1.0)
+            length = max(np.abs(step).max(), np.abs((step[1:] - step[:-1]) / gaps).max(initial=0.0))
+            if length <= _LAST_STEP:
+                slopes = point.slopes + point.curvatures * step.take(self._threshold_of)
+                value = point.value + float(point.gradient @ step) / 2
+                point = point._replace(
+                    thresholds=point.thresholds + step, value=value, slopes=slopes
+                )
+                self._latest = z.copy(), point
+                break
             if length <= _SAFE_STEP:
                 point = self._expansion(z, point.thresholds + step)
             elif (lower := self._backtracked(z, point, step)) is not None:
                 point = lower
             else:
                 break
-            if length <= _LAST_STEP:
-                break
-        self._latest = point.thresholds - mean if length <= _LAST_STEP else self._at_zero
         return point
 
     def _backtracked(self, z: Array, start: _Expansion, step: Array) -> _Expansion | None:
@@ -114,7 +162,7 @@ class CumulativeLogit(Comparative):
 
     def thresholds(self, z: Array) -> Array:
         """Return the best thresholds for these scores."""
-        return self._minimised(z).thresholds
+        return self._minimised(z).thresholds.copy()
 
     def threshold_derivatives(self, z: Array, changes: Array) -> tuple[Array, Array]:
         """Return how the best thresholds move with each row of changes in the scores.
@@ -122,14 +170,18 @@ class CumulativeLogit(Comparative):
         With that comes the inverse of their own Hessian, at fixed scores.
         """
         point = self._minimised(z)
-        moves = _solved(point.hessian, self._mixed_derivatives(point) @ changes.T).T
-        return moves, _solved(point.hessian, np.eye(len(point.thresholds)))
+        moves = point.hessian.solve(self._mixed_derivatives(point) @ changes.T).T
+        return moves, point.hessian.solve(np.eye(len(point.thresholds)))
 
-    def _mixed_derivatives(self, point: _Expansion) -> SparseMatrix:
+    def _mixed_derivatives(self, point: _Expansion) -> Array | SparseMatrix:
         """Return minus the second derivatives in each threshold and each score."""
+        shape = len(point.thresholds), len(self._levels)
+        if shape[0] <= _MOST_DENSE:
+            matrix = np.zeros(shape)
+            matrix.put(self._threshold_of * shape[1] + self._rows, point.curvatures)
+            return matrix
         from scipy import sparse
 
-        shape = len(point.thresholds), len(self._levels)
         return sparse.csr_array((point.curvatures, (self._threshold_of, self._rows)), shape)
 
     def local(self, z: Array) -> Local:
@@ -143,7 +195,7 @@ class CumulativeLogit(Comparative):
             mixed = self._mixed_derivatives(point)
 
             def times(changes: Array) -> Array:
-                return changes * diagonal - (mixed.T @ _solved(point.hessian, mixed @ changes.T)).T
+                return changes * diagonal - point.hessian.solve(mixed @ changes.T).T @ mixed
 
             return General(times, diagonal)
 
@@ -171,14 +223,6 @@ class CumulativeLogit(Comparative):
             barriers = form.variable(np.ones(count - 1))
             _require_at_most_one(form, -barriers, -gaps)
             form.add_linear(barriers * self._totals[1:-1])
-
-
-def _solved(hessian: Array, right: Array) -> Array:
-    """Return the solution of a tridiagonal system in the thresholds."""
-    from scipy.linalg import cho_solve_banded, cholesky_banded
-
-    factor = cholesky_banded(hessian, check_finite=False)
-    return np.asarray(cho_solve_banded((factor, False), right, check_finite=False))
 
 
 def _require_at_most_one(form: ConicForm, a: Affine, b: Affine) -> None:
