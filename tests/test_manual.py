@@ -62,7 +62,8 @@ def assert_is_worth_showing(result):
         is_ranked = (metrics.get("gini") or 0) > 0.15
         assert metrics.get("r2", 1) > 0.05 or result.relaxation or is_ranked
         assert (metrics.get("concordance") or 1) > 0.6
-        assert metrics.get("accuracy", 1) > 0.7
+        # Ordered levels are judged by their order, as neighbouring ones are easily confused.
+        assert metrics.get("accuracy", 1) > 0.7 or metrics.get("concordance")
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)

@@ -73,6 +73,9 @@ def _between_components(design: Operator, components: Indices) -> Array:
 
     A loss that compares rows sees only what is left of the columns without those means.
     """
+    if np.all(components == components[0]):
+        totals = design.adjoint(np.ones(len(components)))
+        return np.outer(totals, totals) / len(components)
     from scipy import sparse
 
     _, codes, sizes = np.unique(components, return_inverse=True, return_counts=True)

@@ -93,6 +93,15 @@ def test_levels_that_are_named_one_by_one_fuse_in_that_order():
     assert fit(regularizer=FUSED | {"features": names}).predict(DATA) == fused_by_cvxpy()
 
 
+@pytest.mark.parametrize("reference", SIZES)
+@pytest.mark.parametrize("loss", ["squared", "poisson", "absolute"])
+def test_levels_that_fuse_with_the_reference_are_exactly_zero(loss, reference):
+    features = [{"columns": "size", "levels": SIZES, "reference": reference}, {"columns": "x"}]
+    penalty = FUSED | {"features": "size", "strength": 500}
+    found = effects(fit(DATA | {"y": abs(Y)}, loss=loss, features=features, regularizer=penalty))
+    assert [value for name, value in found.items() if name != "x"] == [0.0] * 3
+
+
 def test_a_ball_counts_the_step_from_the_baseline():
     ball = {"type": "norm_ball", "norm": "total_variation", "radius": 2, "features": "size"}
     expected = by_cvxpy(constraints=lambda size: [cp.norm1(cp.diff(size)) <= 2])

@@ -1,6 +1,7 @@
 """Solving exactly on one face, and in a linear program sliding along it to a vertex."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from convexlearn.problem.spaces import (
     space_of,
 )
 from convexlearn.problem.terms import Problem, Solution
+
+if TYPE_CHECKING:
+    from convexlearn.problem.subspace import Subspace
 
 # The held rows are gathered into a dense matrix of at most this many numbers.
 _MOST_GATHERED = 20_000_000
@@ -53,8 +57,20 @@ def on_face(
     Where the terms give no model of the rest, or it is wider than `widest`, return just the nearest
     such point.
     """
-    if (merged := _with_ties_merged(problem, solution, faces, widest)) is not None:
-        return merged
+    subspace, n_ties = _tied_subspace(problem, faces)
+    if subspace is not None and n_ties > _FEW_TIES:
+        return _with_ties_merged(problem, solution, faces, widest, subspace)
+    polished = _with_rows_gathered(problem, solution, faces, widest)
+    if polished is not None and subspace is not None:
+        # A coefficient that is fused with a zero is zero, where the SVD leaves a rounding error.
+        polished.w[subspace.ratio == 0] = 0.0
+    return polished
+
+
+def _with_rows_gathered(
+    problem: Problem, solution: Solution, faces: list[Face], widest: int
+) -> Solution | None:
+    """Return `on_face`, by a factorisation of all the held rows."""
     w = solution.w.copy()
     moving = np.ones(problem.width, bool)
     held: dict[int, Indices] = {}
@@ -110,31 +126,41 @@ def _can_gather(problem: Problem, n_rows: int, n_columns: int) -> bool:
     return seconds <= _QUICK or seconds <= _SOLVES * seconds_to_solve(problem)
 
 
-def _with_ties_merged(
-    problem: Problem, solution: Solution, faces: list[Face], widest: int
-) -> Solution | None:
-    """Return `on_face` with each run of fused coefficients as one, or None if few are fused."""
+def _tied_subspace(problem: Problem, faces: list[Face]) -> tuple["Subspace | None", int]:
+    """Return the subspace of the face's zeros and ties, if it has any, and the rows that tie."""
     penalties = list(zip(problem.penalties, faces[len(problem.blocks) :], strict=True))
     on_rows = [(t, face) for t, face in penalties if not isinstance(t.operator, Dense | Selection)]
-    if sum(np.count_nonzero(face.held) for _, face in on_rows) <= _FEW_TIES:
-        return None
-    from convexlearn.problem.subspace import Subspace, can_restrict, differences_among, kept_duals
+    n_ties = sum(int(np.count_nonzero(face.held)) for _, face in on_rows)
+    if n_ties == 0:
+        return None, 0
+    from convexlearn.problem.subspace import Subspace, differences_among
 
-    ties = differences_among(
-        (
-            replace(term, operator=Sparse(term.operator.to_sparse())),
-            face.held & (face.at == term.shift),
-        )
+    vanishing = [
+        (term, term.operator.to_sparse(), face.held & (face.at == term.shift))
         for term, face in on_rows
         if has_short_rows(term)
+    ]
+    ties = differences_among(
+        (replace(term, operator=Sparse(matrix)), rows) for term, matrix, rows in vanishing
     )
     zeros = np.zeros(problem.width, bool)
+    for _, matrix, rows in vanishing:
+        # A difference from a reference level, which has no coefficient, is a single entry.
+        entries = matrix.indptr[:-1][rows & (np.diff(matrix.indptr) == 1)]
+        zeros[matrix.indices[entries[matrix.data[entries] != 0]]] = True
     for term, face in penalties:
         if isinstance(term.operator, Selection):
             zeros[term.operator.columns[face.held & (face.at == 0)]] = True
     subspace = Subspace(zeros, ties)
-    if subspace.width == problem.width:
-        return None
+    return subspace if subspace.width < problem.width else None, n_ties
+
+
+def _with_ties_merged(
+    problem: Problem, solution: Solution, faces: list[Face], widest: int, subspace: "Subspace"
+) -> Solution:
+    """Return `on_face` with each run of fused coefficients as one."""
+    from convexlearn.problem.subspace import can_restrict, kept_duals
+
     if subspace.width == 0 or not can_restrict(problem):
         return Solution(subspace.point(subspace.coordinates(solution.w)), solution.duals)
     smaller, kept = subspace.restricted(problem)
