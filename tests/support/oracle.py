@@ -186,7 +186,8 @@ def conic_optimum(problem):
             except cp.SolverError:
                 continue
         if problem.status in (cp.OPTIMAL, cp.INFEASIBLE):
-            return problem.value
+            # CVXPY's own value is infinite at a point that is a rounding error outside a domain.
+            return problem.value if np.isfinite(problem.value) else problem.solution.opt_val
     raise RuntimeError(f"the oracle ended {problem.status}")
 
 
