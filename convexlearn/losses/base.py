@@ -101,6 +101,12 @@ class Loss(Summand):
         """Return the prediction for a real target, which is the transfer of the score."""
         return z
 
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the prediction is the exponential of the score."""
+        scores = np.array([-1.0, 0.0, 2.0])
+        return bool(np.abs(self.mean(scores) - np.exp(scores)).max() < 1e-12)
+
     def log_odds(self, z: Array) -> Array | None:
         """Return the log odds of the positive class, or None if the loss does not model them."""
         return None

@@ -32,18 +32,12 @@ from convexlearn.model.scoring import Observations
 _LEAST_GINI = 1e-9
 
 
-def _has_log_link(loss: Loss) -> bool:
-    """Return whether the prediction is the exponential of the score."""
-    scores = np.array([-1.0, 0.0, 2.0])
-    return bool(np.abs(loss.mean(scores) - np.exp(scores)).max() < 1e-12)
-
-
 def has_gini_of_amounts(loss: Loss, schema: OutputSchema, law: Likelihood) -> bool:
     """Return whether the targets are counts, amounts or shares that a Lorenz curve adds up.
 
     Two classes have a Gini coefficient too, but that follows from their AUC.
     """
-    return schema.classes is None and (law.of_classes or _has_log_link(loss))
+    return schema.classes is None and (law.of_classes or loss.has_log_link)
 
 
 class Parts(Protocol):

@@ -97,7 +97,7 @@ def _of_means(predictor: Predictor, rows: ScoredRows, offset: Entrywise) -> list
     if loss.target_range()[0] < 0:
         return [calibration]
     exposure: Entrywise = 1.0
-    if np.ndim(offset) and getattr(loss, "transfer", loss.matches) == "exp":
+    if np.ndim(offset) and loss.has_log_link:
         # Otherwise the order would mostly be that of the exposures, which takes no model.
         exposure = np.exp(offset - np.max(offset))
         caption += " Each counts by its exposure, which is the exponential of the offset."

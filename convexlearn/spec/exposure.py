@@ -1,7 +1,5 @@
 """Which losses take an exposure, a column whose logarithm is added to the offset."""
 
-import numpy as np
-
 from convexlearn.components.values import invalid
 from convexlearn.losses.base import Loss
 
@@ -14,8 +12,7 @@ def check_exposure(loss: Loss) -> None:
     is_users_own = loss.is_written_in_cvxpy or loss.extends is not None
     if is_users_own or loss.type in _OF_HAZARDS:
         return
-    scores = np.array([-1.0, 2.0])
-    if not np.allclose(loss.mean(scores), np.exp(scores)):
+    if not loss.has_log_link:
         raise invalid(
             f"An exposure multiplies the mean under a log link, which the {loss.type} loss does "
             "not have. Use a loss such as `poisson`, or name the column as `data.weight`. To add "

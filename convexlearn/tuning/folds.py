@@ -9,7 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.holdout import before_gap, moments_of
+from convexlearn.compiler.inputs.holdout import before_gap, times_of
 from convexlearn.compiler.task import strata_of
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tuning import Tune
@@ -42,7 +42,7 @@ def make_folds(task: CompiledTask, tune: Tune) -> tuple[str, list[Fold]]:
     random = np.random.default_rng([spec.seed, 1]) if tune.shuffle else None
 
     if split == "time":
-        return split, _folds_in_time(spec, moments_of(examples), tune.folds)
+        return split, _folds_in_time(spec, times_of(examples), tune.folds)
     if split in ("grouped", "given"):
         if column is None and examples.groups is None:
             message = "Name the column that holds each row's group, as `by`."

@@ -44,11 +44,11 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
         raise nothing_held_out(spec, what)
     is_training = ~is_test
     if tune and tune.gap:
-        is_training &= before_gap(spec, moments_of(examples), is_test, "the holdout")
+        is_training &= before_gap(spec, times_of(examples), is_test, "the holdout")
     return examples.take(np.flatnonzero(is_training)), examples.take(np.flatnonzero(is_test))
 
 
-def moments_of(examples: Dataset) -> Array:
+def times_of(examples: Dataset) -> Array:
     """Return each row's time, in the unit of `tune.gap`.
 
     That is the unit of `tune.by`, or days for dates. Without that column, rows are counted. The

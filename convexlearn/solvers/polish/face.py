@@ -127,7 +127,7 @@ def _can_gather(problem: Problem, n_rows: int, n_columns: int) -> bool:
 
 
 def _tied_subspace(problem: Problem, faces: list[Face]) -> tuple["Subspace | None", int]:
-    """Return the subspace of the face's zeros and ties, if it has any, and the rows that tie."""
+    """Return the subspace of the face's zeros and ties, if any, and how many rows it holds."""
     penalties = list(zip(problem.penalties, faces[len(problem.blocks) :], strict=True))
     on_rows = [(t, face) for t, face in penalties if not isinstance(t.operator, Dense | Selection)]
     n_ties = sum(int(np.count_nonzero(face.held)) for _, face in on_rows)
