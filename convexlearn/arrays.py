@@ -1,7 +1,7 @@
 """The array types used throughout, and a few operations on them."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -19,6 +19,8 @@ SparseMatrix: TypeAlias = Any
 # Features are held sparse once their matrix would be both this large and mostly zeros.
 LEAST_SPARSE_ENTRIES = 2_000_000
 MOST_SPARSE_DENSITY = 0.1
+# A batch of rows that is written out densely has about this many numbers.
+_DENSE_AT_ONCE = 4_000_000
 # Up to this many entries, filling an array takes less time than making a view of one number.
 _QUICKLY_FILLED = 4096
 
@@ -48,6 +50,13 @@ def greatest(values: Entrywise) -> float:
 def dense(matrix: Any) -> Array:
     """Return a dense or sparse matrix as a NumPy array."""
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
+
+
+def dense_batches(rows: Array | SparseMatrix) -> Iterator[Array]:
+    """Yield the rows of a matrix densely, a few at a time."""
+    step = max(_DENSE_AT_ONCE // rows.shape[1], 1)
+    for start in range(0, rows.shape[0], step):
+        yield dense(rows[start : start + step])
 
 
 def sums_by(codes: Indices, values: Array, count: int = 0) -> Array:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexlearn.arrays import Array, SparseMatrix, dense, total
+from convexlearn.arrays import Array, SparseMatrix, dense_batches, total
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.functions.base import Function
@@ -32,8 +32,6 @@ _MOST_PRODUCTS = 2e8
 FLAT = 1e-13
 # Counts that vary this many times as much as Poisson's have errors a tenth too small.
 _OVERDISPERSED = 1.2
-# So many numbers of the design are made dense at a time.
-_NUMBERS_AT_ONCE = 4_000_000
 # The losses that compare rows and are likelihoods, with what their errors rest on.
 ASSUMPTIONS = {"cox": "hazards proportional", "ordinal": "odds proportional"}
 
@@ -157,11 +155,7 @@ def threshold_response(
 
     assert isinstance(function, CumulativeLogit)
     columns = design.T if isinstance(design, np.ndarray) else design.T.tocsr()
-    step = max(_NUMBERS_AT_ONCE // len(scores), 1)
-    parts = [
-        function.threshold_derivatives(scores, dense(columns[start : start + step]))
-        for start in range(0, columns.shape[0], step)
-    ]
+    parts = [function.threshold_derivatives(scores, batch) for batch in dense_batches(columns)]
     root = np.asarray(np.linalg.cholesky(parts[0][1]), float).T
     return np.vstack([moves for moves, _ in parts]), root
 

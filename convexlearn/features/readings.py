@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from convexlearn.arrays import Array, SparseMatrix, dense
+from convexlearn.arrays import Array, SparseMatrix, dense, sums_by
 from convexlearn.data import Table, label_text
 from convexlearn.data.bands import Bands
 from convexlearn.errors import DataError
@@ -33,7 +33,7 @@ def distribution_in(table: Table, column: str, weight: Array) -> tuple[Array, Ar
     """Return a column's sorted distinct values, with the weight of each. Gaps do not count."""
     rows = np.flatnonzero(~table.missing(column))
     values, codes = np.unique(table.take(rows).numbers(column), return_inverse=True)
-    return values, np.bincount(codes, weight[rows]).astype(float)
+    return values, sums_by(codes, weight[rows])
 
 
 def log_name(column: str, shift: float) -> str:

@@ -32,18 +32,19 @@ class Thresholds:
         texts = list(map(label_text, self.levels))
         return [f"{lower}|{upper}" for lower, upper in pairwise(texts)]
 
-    def _edges(self) -> Array:
+    def edges(self) -> Array:
+        """Return the thresholds between two infinite ends, so that every level lies between two."""
         return np.concatenate([[-np.inf], self.values, [np.inf]])
 
     def probabilities(self, scores: Array) -> Array:
         """Return a column for each level. As products, even tiny ones keep their digits."""
-        edges = self._edges()
+        edges = self.edges()
         distances = edges - scores[:, None]
         return sigmoid(distances[:, 1:]) * sigmoid(-distances[:, :-1]) * -np.expm1(-np.diff(edges))
 
     def log_probabilities(self, scores: Array, levels: Indices) -> Array:
         """Return the logarithm of each row's probability of one level."""
-        lower, upper = self._edges()[np.array([levels, levels + 1])]
+        lower, upper = self.edges()[np.array([levels, levels + 1])]
         sides = np.logaddexp(0.0, scores - upper) + np.logaddexp(0.0, lower - scores)
         return np.log(-np.expm1(lower - upper)) - sides
 

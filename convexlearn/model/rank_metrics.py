@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices
+from convexlearn.arrays import Array, Indices, sums_by
 from convexlearn.functions.comparative.base import in_lexical_order
 from convexlearn.functions.comparative.pair_sets import sums_below
 from convexlearn.functions.comparative.risk_sets import FollowUp, RiskSets
@@ -74,9 +74,7 @@ class ComparativeLikelihood:
     def _null_deviance(self) -> float:
         y, weight, offset = self._rows
         if self._loss.type == "ordinal" and (np.ndim(offset) == 0 or y.min() == y.max()):
-            return null_deviance_of_classes(
-                np.bincount(y.astype(np.intp) + 1, weight).astype(float)
-            )
+            return null_deviance_of_classes(sums_by(y.astype(np.intp) + 1, weight))
         return 2 * self._function.value(np.zeros(len(y)) + offset)
 
     def metrics(self, scores: Array, log_loss: float | None) -> dict[str, float]:
@@ -167,7 +165,7 @@ def _ndcg(scores: Array, gains: Array, groups: Indices, weight: Array) -> float:
         places = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
         ties = np.cumsum(np.append(False, np.diff(keys[order]) != 0))
         discounts = np.bincount(ties, 1 / np.log2(places + 2)) / np.bincount(ties)
-        return np.bincount(groups[order], gains[order] * discounts[ties]).astype(float)
+        return sums_by(groups[order], gains[order] * discounts[ties])
 
     best = cumulative_gains(gains)
     counts = best > 0

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, SparseMatrix, dense, total
+from convexlearn.arrays import Array, Entrywise, SparseMatrix, dense_batches, total
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
@@ -43,8 +43,6 @@ _TOO_FEW = 12
 _TOO_FEW_ON_CODES = 40
 # A coupled curvature is applied to a dense copy of its operator, of at most this many numbers.
 _MOST_DENSIFIED = 20_000_000
-# It is applied to about this many numbers at a time.
-_NUMBERS_AT_ONCE = 4_000_000
 _WIDEST_BLOCK = 400
 _MOST_ROWS = 1000
 # In floating-point operations of a matrix product: a call's overhead, and a visit to one number.
@@ -76,12 +74,8 @@ def gram_of(operator: Operator, curvature: Curvature) -> Array:
         assert isinstance(operator, Contrasts)
         return operator.coupled_gram(curvature.q)
     columns = operator.matrix.T if isinstance(operator, Dense) else operator.to_sparse().T.tocsr()
-    step = max(_NUMBERS_AT_ONCE // operator.shape[0], 1)
-    gram = np.empty((operator.shape[1],) * 2)
-    for start in range(0, len(gram), step):
-        curved = curvature.times(dense(columns[start : start + step]))
-        gram[start : start + step] = _times(curved, columns.T)
-    return gram
+    rows = (_times(curvature.times(batch), columns.T) for batch in dense_batches(columns))
+    return np.vstack([np.zeros((0, operator.shape[1])), *rows])
 
 
 def _times(rows: Array, matrix: Array | SparseMatrix) -> Array:

@@ -42,10 +42,11 @@ def fit_products(
     with_by = [j for j, block in enumerate(blocks) if block.by and design.columns[j]]
     for index in sorted(with_by, key=lambda j: len(blocks[j].factors)):
         with error_context(fitter.spec, "features", index, "by"):
-            product = Crossed(_fitted_factors(fitter, design, index), index)
+            is_free = _is_free(fitter, design, index)
+            product = Crossed(_fitted_factors(fitter, design, index, is_free), index)
             cells = _cells(fitter, product)
             is_fixed = np.zeros(len(cells), bool)
-            if _is_free(fitter, design, index):
+            if is_free:
                 is_fixed = margins.add_product(product, cells)
             product = replace(product, kept=cells[~is_fixed], fixed=cells[is_fixed])
             matrix = fitter.matrix_of(product)
@@ -71,10 +72,11 @@ def _keeps_own_units(block: Block) -> bool:
     return not steps or (len(steps) == 1 and steps[0].is_polynomial)
 
 
-def _fitted_factors(fitter: FeatureFitter, design: BlockColumns, index: int) -> list[Factor]:
+def _fitted_factors(
+    fitter: FeatureFitter, design: BlockColumns, index: int, is_free: bool
+) -> list[Factor]:
     """Fit the block's own columns and then each of its `by`, with a feature for every level."""
     block = design.blocks[index]
-    is_free = _is_free(fitter, design, index)
     declared = {
         name: (other, names)
         for other, names in zip(design.blocks, design.columns, strict=True)

@@ -65,14 +65,13 @@ def _row_slopes(task: CompiledTask, record: ModelState) -> _RowSlopes:
     weight = likelihood_weights(task)
     scores = training_scores(task, record)
     if isinstance(thresholds := record.predictor.nuisance, Thresholds):
-        return _ordinal_slopes(thresholds.values, y, weight, scores)
+        return _ordinal_slopes(thresholds.edges(), y, weight, scores)
     return _score_residuals(FollowUp.of(y), vars(task.spec.loss)["ties"] == "efron", weight, scores)
 
 
-def _ordinal_slopes(thresholds: Array, y: Array, weight: Array, scores: Array) -> _RowSlopes:
+def _ordinal_slopes(edges: Array, y: Array, weight: Array, scores: Array) -> _RowSlopes:
     """A row's loss depends on the distances from its score to the thresholds on either side."""
     levels = y.astype(np.intp)
-    edges = np.concatenate([[-np.inf], thresholds, [np.inf]])
     of_gap = 1 / np.expm1(np.diff(edges))[levels]
     in_lower = weight * (sigmoid(edges[levels] - scores) + of_gap)
     in_upper = -weight * (sigmoid(scores - edges[levels + 1]) + of_gap)

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convexlearn.arrays import Array, dense
+from convexlearn.arrays import Array, dense_batches
 from convexlearn.functions.curvature import General, Local
 from convexlearn.products import divided_product
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 from convexlearn.solvers.native.coordinate.working_gram import WorkingGram
-
-# The Hessian is applied to columns with about this many numbers in all at a time.
-_NUMBERS_AT_ONCE = 4_000_000
 
 
 class ComparedColumns(WorkingColumns):
@@ -31,10 +28,8 @@ class ComparedColumns(WorkingColumns):
         (part,) = self.parts
         # What h adds to the stand-in is the damping, and a trace of h keeps the matrix definite.
         damping = h[0][0] * (1 + 1e-11) - self._curvature.diagonal
-        step = max(_NUMBERS_AT_ONCE // self.n_rows, 1)
         rows = [np.zeros((0, part.shape[1]))]
-        for start in range(first, part.shape[1], step):
-            columns = dense(part[:, start : start + step].T)
+        for columns in dense_batches(part[:, first:].T):
             curved = self._curvature.times(columns)
             curved += columns * damping
             rows.append(divided_product(curved, part) if self.is_dense else curved @ part)
